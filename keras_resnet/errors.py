@@ -1,0 +1,27 @@
+"""The error for mistakes that a user can fix."""
+
+from collections.abc import Collection
+from itertools import islice
+from numbers import Integral, Real
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause, and the command line prints it without a traceback."""
+
+
+def check_choice(name: str, value: object, accepted: Collection[object]) -> None:
+    if not any(value == choice for choice in accepted):
+        raise UserError(f"{name} must be one of {', '.join(map(repr, accepted))}; received {value!r}")
+
+
+def check_range(name: str, value: object, low: float, high: float, whole: bool = False) -> None:
+    kind = Integral if whole else Real
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) <= high:
+        noun = "a whole number" if whole else "a number"
+        raise UserError(f"{name} must be {noun} from {low:,} to {high:,}; received {value!r}")
+
+
+def some(items: Collection[object], limit: int = 5) -> str:
+    """The first few items, for a message."""
+    shown = ", ".join(repr(item) for item in islice(items, limit))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

@@ -1,0 +1,1 @@
+"""The networks: block factories, the builder, the table of architectures and pretrained weights."""

@@ -1,0 +1,28 @@
+"""What a network costs, counted on its real graph."""
+
+import math
+from typing import NamedTuple
+
+import keras
+
+from keras_resnet.models.applications import create_model
+from keras_resnet.models.layers import all_layers
+
+
+class Cost(NamedTuple):
+    parameters: int  # trainable ones, as torchvision and the paper count them
+    multiply_adds: int  # of the convolutions and dense layers, for one image
+    image_size: int
+
+
+def cost(model: keras.Model | str) -> Cost:
+    """The cost of a model with a fixed input size, or of the architecture with this name."""
+    if isinstance(model, str):
+        with keras.StatelessScope(initialize_variables=False):  # shapes are enough, so nothing is allocated
+            return cost(create_model(model, weights=None))
+    multiply_adds = sum(
+        math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.Conv2D | keras.layers.Dense)
+    )
+    return Cost(sum(math.prod(w.shape) for w in model.trainable_weights), multiply_adds, model.input_shape[1])

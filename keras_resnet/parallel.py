@@ -1,0 +1,36 @@
+"""Work on all cores, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], processes: bool = False) -> Iterator[R]:
+    """Like `map`, a few items ahead. Processes suit many small items, where threads would wait for the GIL."""
+    import loky  # unlike multiprocessing, safe beside TensorFlow's threads and in unguarded scripts
+
+    workers = loky.cpu_count()
+    pool = loky.ProcessPoolExecutor(workers, timeout=10) if processes else ThreadPoolExecutor(workers)
+    pending: deque[Future[R]] = deque()
+    with pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
