@@ -44,10 +44,32 @@ if TYPE_CHECKING:
     from keras_resnet.evaluation import evaluate as evaluate
     from keras_resnet.imagenet import decode_predictions as decode_predictions, preprocess_input as preprocess_input
     from keras_resnet.images import Crop as Crop
-    from keras_resnet.models.applications import create_model as create_model, ResNet18 as ResNet18, ResNet34 as ResNet34, ResNet50 as ResNet50, ResNet101 as ResNet101, ResNet152 as ResNet152, ResNet200 as ResNet200, ResNet50V2 as ResNet50V2, ResNet101V2 as ResNet101V2, ResNet152V2 as ResNet152V2, ResNet20 as ResNet20, ResNet32 as ResNet32, ResNet44 as ResNet44, ResNet56 as ResNet56, ResNet110 as ResNet110, ResNet1202 as ResNet1202
+    from keras_resnet.models.applications import (
+        create_model as create_model,
+        ResNet18 as ResNet18,
+        ResNet34 as ResNet34,
+        ResNet50 as ResNet50,
+        ResNet101 as ResNet101,
+        ResNet152 as ResNet152,
+        ResNet200 as ResNet200,
+        ResNet50V2 as ResNet50V2,
+        ResNet101V2 as ResNet101V2,
+        ResNet152V2 as ResNet152V2,
+        ResNet20 as ResNet20,
+        ResNet32 as ResNet32,
+        ResNet44 as ResNet44,
+        ResNet56 as ResNet56,
+        ResNet110 as ResNet110,
+        ResNet1202 as ResNet1202,
+    )
     from keras_resnet.models.architectures import architecture as architecture
     from keras_resnet.models.blocks import basic_block as basic_block, bottleneck_block as bottleneck_block
-    from keras_resnet.models.builder import Architecture as Architecture, Stage as Stage, build as build, stage_outputs as stage_outputs
+    from keras_resnet.models.builder import (
+        Architecture as Architecture,
+        Stage as Stage,
+        build as build,
+        stage_outputs as stage_outputs,
+    )
     from keras_resnet.models.checkpoints import CHECKPOINTS as CHECKPOINTS
     from keras_resnet.models.cost import cost as cost
     from keras_resnet.models.layers import freeze_batch_norm as freeze_batch_norm

@@ -9,6 +9,22 @@ class UserError(ValueError):
     """Bad input. The message names the cause, and the command line prints it without a traceback."""
 
 
+class Diverged(UserError):
+    """Training turned NaN."""
+
+
+class WorkerLost(UserError):
+    """Another worker of the cluster has gone."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work."""
+
+    def __init__(self, signal: int, message: str) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 def check_choice(name: str, value: object, accepted: Collection[object]) -> None:
     if not any(value == choice for choice in accepted):
         raise UserError(f"{name} must be one of {', '.join(map(repr, accepted))}; received {value!r}")

@@ -25,8 +25,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("KERAS_RESNET_CACHE") or platformdirs.user_cache_dir("keras_resnet"))
 
 
+def is_leftover(path: Path) -> bool:
+    """Whether this is a lock or a draft of ours, or the Finder's note on a folder that was only looked at."""
+    return path.name in (".lock", ".DS_Store") or (path.name.startswith(".") and path.suffix == ".partial")
+
+
 def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or any(not is_leftover(p) for p in folder.iterdir())):
         raise UserError(f"{folder} already exists and is not empty; choose a new folder")
 
 
@@ -51,6 +56,8 @@ def staged(target: Path) -> Iterator[Path]:
                 if path.is_file():
                     with path.open("rb+") as file:
                         os.fsync(file.fileno())
+            if draft.is_dir():
+                (target / ".DS_Store").unlink(missing_ok=True)
             draft.replace(target)
     finally:
         shutil.rmtree(holder, ignore_errors=True)

@@ -145,3 +145,10 @@ class Crop:
     def pixels(self, data: bytes) -> np.ndarray:
         """The uint8 pixels `[size, size, 3]` of an encoded image."""
         return self.apply(decode(data))
+
+
+def synthetic_images(count: int, size: int) -> np.ndarray:
+    """Seeded uint8 images `[count, size, size, 3]` of smooth colours, for checks that have no real ones."""
+    random = np.random.default_rng(0)
+    coarse = (random.integers(0, 256, (2 + i % 12, 2 + i % 12, 3), np.uint8) for i in range(1, count + 1))
+    return np.stack([Crop(size, 1.0, "bicubic").apply(Image.fromarray(pixels)) for pixels in coarse])

@@ -117,7 +117,9 @@ def _constructor(model: str) -> Callable[..., keras.Model]:
     """`create_model` for one architecture. The CIFAR networks have no pretrained weights to default to."""
     default = "imagenet" if architecture(model).image_size == 224 else None
 
-    def construct(include_top: bool = True, weights: PathLike | None = default, *args: Any, **options: Any) -> keras.Model:
+    def construct(
+        include_top: bool = True, weights: PathLike | None = default, *args: Any, **options: Any
+    ) -> keras.Model:
         return create_model(model, include_top, weights, *args, **options)
 
     construct.__doc__ = f"`create_model({model!r}, ...)`.\n\n{create_model.__doc__}"

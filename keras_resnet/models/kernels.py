@@ -16,7 +16,8 @@ def can_fuse(x: tf.Tensor, axis: int, synchronized: bool) -> bool:
 def batch_norm(layer: Any, x: tf.Tensor, training: bool) -> tf.Tensor:
     """What the stock layer computes, as one operation that keeps its statistics in float32."""
     gamma, beta, moving_mean, moving_variance = (
-        tf.convert_to_tensor(weight.value) for weight in (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance)
+        tf.convert_to_tensor(weight.value)
+        for weight in (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance)
     )
     y, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
         x=x,
@@ -52,7 +53,9 @@ def convolve(x: tf.Tensor, kernel: Any, strides: tuple[int, int], padding: str, 
         return dense(x, kernel)
     # TensorFlow's CPU kernels have no gradient for groups, and Keras's way round that, XLA, is many times
     # slower than a few dense convolutions, each over several groups with zeros between them.
-    merged = max(n for n in range(1, groups + 1) if groups % n == 0 and (n == 1 or n * kernel.shape[2] <= _DENSE_CHANNELS))
+    merged = max(
+        n for n in range(1, groups + 1) if groups % n == 0 and (n == 1 or n * kernel.shape[2] <= _DENSE_CHANNELS)
+    )
     pieces = groups // merged
     mask = np.kron(np.eye(merged), np.ones((kernel.shape[2], kernel.shape[3] // groups)))
     kernel = tf.tile(kernel, (1, 1, merged, 1)) * tf.constant(np.tile(mask, pieces), x.dtype)

@@ -90,7 +90,9 @@ def _timm_name(layer: str, all_names: set[str]) -> str:
     if match := re.fullmatch(r"stage(\d+)_block(\d+)_(.+)", layer):
         stage, block, part = int(match[1]), int(match[2]) - 1, match[3].replace("se_", "se.")
         if v2:
-            return f"stages.{stage - 1}.blocks.{block}." + part.replace("bn", "norm").replace("shortcut_", "downsample.")
+            return f"stages.{stage - 1}.blocks.{block}." + part.replace("bn", "norm").replace(
+                "shortcut_", "downsample."
+            )
         first = int(any(name.endswith("_shortcut_pool") for name in all_names))  # index 0 is ResNet-D's pooling
         part = {"shortcut_conv": f"downsample.{first}", "shortcut_bn": f"downsample.{first + 1}"}.get(part, part)
         return f"layer{stage}.{block}.{part}"

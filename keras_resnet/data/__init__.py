@@ -1,0 +1,1 @@
+"""From a source, through a catalog and TFRecords, to batches."""

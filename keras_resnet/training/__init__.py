@@ -1,0 +1,1 @@
+"""Recipes, the trainer, runs on disk, reports and the search."""
