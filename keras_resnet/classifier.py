@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_resnet import files, imagenet, locations
-from keras_resnet.errors import UserError
+from keras_resnet.errors import UserError, some
 from keras_resnet.images import Crop
 from keras_resnet.models import provenance
 from keras_resnet.models.applications import create_model
@@ -66,14 +66,14 @@ class Classifier:
             raise UserError(f"the model takes images of size {height}; received a crop of size {crop.size}")
         if class_ids is None and provenance.has_imagenet_head(model):
             class_ids = tuple(imagenet.classes())
-        model = as_classifier(model, crop.size, pixel_max)
-        if class_ids is not None:
-            class_ids, outputs = tuple(map(str, class_ids)), model.output_shape[-1]
-            if not len(set(class_ids)) == len(class_ids) == outputs:
-                raise UserError(
-                    f"the model needs {outputs} different class names; received {len(set(class_ids))} of {len(class_ids)}"
-                )
-        return cls(model, class_ids, crop)
+        classifier = cls(as_classifier(model, crop.size, pixel_max), None, crop)
+        return classifier if class_ids is None else classifier.with_classes(class_ids)
+
+    def with_classes(self, class_ids: Sequence[str]) -> "Classifier":
+        ids, outputs = tuple(map(str, class_ids)), self.model.output_shape[-1]
+        if not len(set(ids)) == len(ids) == outputs:
+            raise UserError(f"the model needs {outputs} different class names; received {len(ids)}: {some(ids)}")
+        return replace(self, class_ids=ids)
 
     @classmethod
     def load(cls, source: files.PathLike, pixel_max: float | None = None) -> "Classifier":

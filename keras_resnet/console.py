@@ -1,9 +1,46 @@
 """Progress for people. It goes to standard error, which leaves standard output to results."""
 
+import logging
+import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
+
+
+_quiet = False
+
+
+def quieten() -> None:
+    """Leaves standard error to our own lines. TensorFlow's native code logs there whatever it is told."""
+    global _quiet
+    _quiet = True
+    warnings.simplefilter("ignore")
+    logging.disable(logging.ERROR)
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    sys.stderr.flush()
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+
+
+@contextmanager
+def stderr_restored() -> Iterator[bool]:
+    """Lets a child process that starts inside inherit the real standard error. Yields whether it was silenced."""
+    if not _quiet:
+        yield False
+        return
+    nowhere = os.dup(2)
+    os.dup2(sys.stderr.fileno(), 2)
+    try:
+        yield True
+    finally:
+        os.dup2(nowhere, 2)
+        os.close(nowhere)
 
 
 def printable(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 from numbers import Integral, Real
+from typing import Any
 
 
 class UserError(ValueError):
@@ -11,6 +12,14 @@ class UserError(ValueError):
 
 class Diverged(UserError):
     """Training turned NaN."""
+
+
+class ExportFailed(UserError):
+    """An artifact failed its verification. The others were published, as `report` says."""
+
+    def __init__(self, message: str, report: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 class WorkerLost(UserError):

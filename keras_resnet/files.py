@@ -41,26 +41,38 @@ def require_new(path: Path) -> None:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yields a path at which to write a file or folder, which then becomes `target` in one step."""
-    target = target.resolve()
+def scratch(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target`, for its drafts. It is removed afterwards, or next time after a kill."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(target)
-    holder = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
-    holder.mkdir()
+    folder = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    folder.mkdir()
     try:
-        with filelock.FileLock(holder / ".lock"):
-            draft = holder / target.name
-            yield draft
-            for path in [draft, *draft.rglob("*")]:
-                if path.is_file():
-                    with path.open("rb+") as file:
-                        os.fsync(file.fileno())
-            if draft.is_dir():
-                (target / ".DS_Store").unlink(missing_ok=True)
-            draft.replace(target)
+        with filelock.FileLock(folder / ".lock"):
+            yield folder
     finally:
-        shutil.rmtree(holder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def publish(draft: Path, target: Path) -> None:
+    """Makes a finished file or folder `target` in one step, once it is safely on the disk."""
+    for path in [draft, *draft.rglob("*")]:
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+    if target.is_dir():
+        (target / ".DS_Store").unlink(missing_ok=True)
+    target.parent.mkdir(exist_ok=True)
+    draft.replace(target)
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a path at which to write a file or folder, which is then published as `target`."""
+    target = target.resolve()
+    with scratch(target) as folder:
+        yield folder / target.name
+        publish(folder / target.name, target)
 
 
 def _remove_abandoned(target: Path) -> None:

@@ -115,7 +115,9 @@ def _imagenet(
 
 
 def _cifar(name: str, factory: Callable[..., Block], blocks: int, widen: int, options: dict[str, Any]) -> Architecture:
-    block, stages, v2 = _body(factory, (16 * widen, 32 * widen, 64 * widen), [blocks] * 3, options)
+    block, stages, v2 = _body(
+        factory, (16 * widen, 32 * widen, 64 * widen), [blocks] * 3, {"activate_entry": True, **options}
+    )
     stem = cifar_stem(preactivation=v2)
     return Architecture(stem, block, stages, final_activation=v2, image_size=32, classes=10, stem_stride=1, name=name)
 

@@ -88,6 +88,7 @@ def residual_block(
     plan: Callable[[int], list[_Layer]],
     shortcut: str = "B",
     preactivation: bool = False,
+    activate_entry: bool = False,
     squeeze_excite: bool = False,
     stochastic_depth: float = 0.0,
     zero_init: bool = False,
@@ -98,6 +99,7 @@ def residual_block(
         shortcut: where shapes differ, "A" pads with zeros, "B" projects, and "D" averages, then projects.
             "C" always projects, "gated" is a highway gate over "A", and "none" gives the plain network.
         preactivation: BatchNorm and ReLU come before each convolution (arXiv 1603.05027).
+        activate_entry: the first block's shortcut too starts after them, as in that paper's CIFAR networks.
         squeeze_excite: reweights the branch's channels (arXiv 1709.01507).
         stochastic_depth: how often the last block's branch is dropped; earlier ones less (arXiv 1603.09382).
         zero_init: each branch starts at zero, and so each block as its shortcut (arXiv 1706.02677).
@@ -114,8 +116,8 @@ def residual_block(
             zero = zero_init and i == len(steps)
             if preactivation:
                 y = relu(batch_norm(y, f"{name}_bn{i}"), f"{name}_relu{i}")
-                # Projections, and the first block after the stem, start from the activation (its appendix).
-                if i == 1 and (position.depth == 0 or _projects(shortcut, x, steps[-1].filters, stride)):
+                entry = activate_entry and position.depth == 0
+                if i == 1 and (entry or _projects(shortcut, x, steps[-1].filters, stride)):
                     x = y
             start = {"kernel_initializer": "zeros"} if zero and preactivation else {}
             step_stride = stride if step.strided else 1

@@ -46,10 +46,7 @@ def train(
         settings: fields of `Recipe`, such as `model`, `weights`, `recipe`, `epochs` and `seed`. Those left
             out get the defaults that suit the data, the model and the hardware.
     """
-    if settings.get("weights", "") is None:
-        settings["weights"] = "none"
-    settings = {name: value for name, value in settings.items() if value is not None}
-    recipes.check_settings(settings)
+    settings = clean_settings(settings)
     check_range("checkpoint_seconds", checkpoint_seconds, 0, 10**9)
     replicas = find_replicas()
     run = Run(Path(out).expanduser(), replicas.is_chief)
@@ -83,6 +80,15 @@ def train(
             _finish(classifier, job, record | {"history": history}, evaluation)
         replicas.total(np.zeros(1))  # the others wait, since a worker that leaves would alarm the chief
         return classifier
+
+
+def clean_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """None means the default, except for `weights`, where it means what it does in Keras."""
+    if "weights" in settings:
+        settings = {**settings, "weights": str(settings["weights"] or "none")}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    recipes.check_settings(settings)
+    return settings
 
 
 def open_for_training(data: Source, settings: dict[str, Any]) -> Dataset:
