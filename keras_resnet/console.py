@@ -49,21 +49,25 @@ def printable(text: str) -> str:
 
 
 def say(line: str) -> None:
-    tqdm.write(printable(line), file=sys.stderr)
+    if sys.stderr.isatty():
+        tqdm.write(printable(line), file=sys.stderr)
+    else:
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+class _Lines(tqdm):
+    """For a log file, where a line cannot be drawn over."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:
+            say(str(self))
+        return False
 
 
 def progress(description: str, total: int | None, unit: str = "images", **options: Any) -> tqdm:
     """A bar with speed and time left. Short jobs show none, and a log file gets a line now and then."""
-    interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(
-        desc=description,
-        total=total,
-        unit=f" {unit}",
-        file=sys.stderr,
-        mininterval=interval,
-        maxinterval=60,
-        delay=1,
-        leave=False,
-        dynamic_ncols=True,
-        **options,
-    )
+    if sys.stderr.isatty():
+        kind, pace = tqdm, {"delay": 0.5, "dynamic_ncols": True}
+    else:
+        kind, pace = _Lines, {"delay": 1, "mininterval": 10, "maxinterval": 60}
+    return kind(desc=description, total=total, unit=f" {unit}", file=sys.stderr, leave=False, **pace, **options)

@@ -1,0 +1,103 @@
+"""Training speed, and the time to a given accuracy."""
+
+import json
+import os
+import shutil
+import sys
+
+import keras_resnet
+from benchmarks.harness import CLI, PEERS, Bench, Command, Results, race_trainers, run_command
+
+
+def _fit(*arguments: object) -> Command:
+    return sys.executable, PEERS / "keras_fit.py", *arguments
+
+
+def fit(bench: Bench) -> Results:
+    """A user's own `fit` of ResNet-50. On a GPU, set KERAS_BACKEND=jax or have TensorFlow see it."""
+    gpu = bool(shutil.which("nvidia-smi"))
+    batch, steps = (256, 20) if gpu else (32, 2)
+    os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    results: Results = {"batch": batch}
+    for policy in ("mixed_bfloat16",) if gpu else ("float32", "mixed_bfloat16"):
+        contenders = {
+            "ours": _fit("resnet50", policy, batch, steps),
+            "keras.applications": _fit("applications", policy, batch, steps),
+        }
+        if policy != "float32":
+            contenders |= bench.peer("torchvision", "torch_fit.py", batch, steps)
+        results[policy] = race_trainers(contenders, bench.rounds, start_together=gpu)
+    return results
+
+
+def fit_shapes(bench: Bench) -> Results:
+    """The same in bfloat16, at sizes that nothing was tuned on."""
+    cases = {
+        "batch 1": (1, 8, 224, 1000),
+        "batch 256 at 64 px, 2 classes": (256, 2, 64, 2),
+        "157 px, 10,000 classes": (16, 3, 157, 10_000),
+    }
+    models = {"ours": "resnet50", "keras.applications": "applications"}
+    return {
+        case: race_trainers(
+            {name: _fit(model, "mixed_bfloat16", *shape) for name, model in models.items()}, bench.rounds
+        )
+        for case, shape in cases.items()
+    }
+
+
+def train(bench: Bench) -> Results:
+    """ResNet-50 from scratch on a folder of JPEGs, each side with its defaults. Validation is included."""
+    folder = bench.unpacked("ants-bees.tar")
+    ours = sys.executable, PEERS / "our_train.py", folder, bench.work / "train", '{"weights": "none"}'
+    return race_trainers({"ours": ours, "keras": (sys.executable, PEERS / "keras_train.py", folder)}, 1)
+
+
+def cifar_steps(bench: Bench) -> Results:
+    """Steps of batch 128 as `train` runs them, augmentation included, beside stock layers fed one fixed batch."""
+    sample = bench.work / "cifar-sample"
+    for folder in (bench.unpacked("cifar10-jpeg.tar.xz") / "train").iterdir():
+        (sample / folder.name).mkdir(parents=True)
+        for image in sorted(folder.iterdir())[:256]:
+            shutil.copy(image, sample / folder.name)
+    results = {}
+    for depth in (20, 56):
+        settings = json.dumps({"model": f"resnet{depth}", "recipe": "paper", "validation_fraction": 0})
+        ours = sys.executable, PEERS / "our_train.py", sample, bench.work / f"cifar{depth}", settings
+        results[f"resnet{depth}"] = race_trainers(
+            {"ours": ours, "keras": _fit(f"stock{depth}", "float32", 128, 10, 32, 10)}, bench.rounds
+        )
+    return results
+
+
+def _timed_run(bench: Bench, name: str, *flags: object) -> Results:
+    """A whole `train` command, with an empty cache of prepared data."""
+    run = run_command(
+        (*CLI, "train", "--out", bench.work / name, *flags), KERAS_RESNET_CACHE=str(bench.work / f"{name}-cache")
+    )
+    (result,) = keras_resnet.read_run(bench.work / name)["results"].values()
+    return {"seconds": run["seconds"], "top1": result["top1"]}
+
+
+def _timed_peer(command: Command) -> Results:
+    run = run_command(command)
+    return {"seconds": run["seconds"], **json.loads(run["output"].splitlines()[-1])}
+
+
+def transfer(bench: Bench) -> Results:
+    """Whole commands, from the same pretrained ResNet-50 to 96% on ants and bees."""
+    folder, body = bench.unpacked("ants-bees.tar"), bench.work / "body.keras"
+    keras_resnet.ResNet50(include_top=False).save(body)
+    return {
+        "ours": _timed_run(bench, "transfer", "--data", folder),
+        "keras guide": _timed_peer((sys.executable, PEERS / "keras_transfer.py", body, folder)),
+    }
+
+
+def time_to_accuracy(bench: Bench) -> Results:
+    """Whole commands on CIFAR-10 with ResNet-20: `fast` for 800 steps, and the paper's recipe for 4,000."""
+    folder = bench.unpacked("cifar10-jpeg.tar.xz")
+    results = {"ours": _timed_run(bench, "fast", "--data", folder, "--steps=800", "--validation-fraction=0")}
+    return results | {
+        name: _timed_peer(command) for name, command in bench.peer("pytorch", "torch_cifar.py", folder, 4000).items()
+    }
