@@ -59,7 +59,7 @@ def saved_model(bench: Bench) -> Results:
 
 
 def tflite(bench: Bench) -> Results:
-    """Latency, size and top-1 agreement with float32. 100 images calibrate, and the other 400 and their mirror images test."""
+    """Latency, size and top-1 agreement with float32. 100 images calibrate; 400 others test, mirrored too."""
     folder, results = bench.unpacked("imagenet-500.tar"), {}
     for name in ("resnet50", "resnet18", "resnet34"):
         samples = choose_samples(open_predictor(name), folder, 400)

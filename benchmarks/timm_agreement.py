@@ -30,7 +30,8 @@ def main(reference: str, folder: str) -> None:
             found = score_all(
                 with_precision(predictor, precision, len(paths)),
                 paths,
-                lambda p: [predictor.crop.pixels(p.read_bytes())],
+                lambda path, crop=predictor.crop: [crop.pixels(path.read_bytes())],  # type: ignore[misc]
+,
             )
             best = [np.argmax(scores) for _, scores in found]
             line += f", {precision} agrees on {np.mean(np.equal(best, expected['top1'])):.1%}"

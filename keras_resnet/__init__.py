@@ -45,22 +45,22 @@ if TYPE_CHECKING:
     from keras_resnet.imagenet import decode_predictions as decode_predictions, preprocess_input as preprocess_input
     from keras_resnet.images import Crop as Crop
     from keras_resnet.models.applications import (
-        create_model as create_model,
         ResNet18 as ResNet18,
-        ResNet34 as ResNet34,
-        ResNet50 as ResNet50,
-        ResNet101 as ResNet101,
-        ResNet152 as ResNet152,
-        ResNet200 as ResNet200,
-        ResNet50V2 as ResNet50V2,
-        ResNet101V2 as ResNet101V2,
-        ResNet152V2 as ResNet152V2,
         ResNet20 as ResNet20,
         ResNet32 as ResNet32,
+        ResNet34 as ResNet34,
         ResNet44 as ResNet44,
+        ResNet50 as ResNet50,
+        ResNet50V2 as ResNet50V2,
         ResNet56 as ResNet56,
+        ResNet101 as ResNet101,
+        ResNet101V2 as ResNet101V2,
         ResNet110 as ResNet110,
+        ResNet152 as ResNet152,
+        ResNet152V2 as ResNet152V2,
+        ResNet200 as ResNet200,
         ResNet1202 as ResNet1202,
+        create_model as create_model,
     )
     from keras_resnet.models.architectures import architecture as architecture
     from keras_resnet.models.blocks import basic_block as basic_block, bottleneck_block as bottleneck_block

@@ -13,7 +13,7 @@ from keras_resnet.errors import UserError, some
 from keras_resnet.images import Crop
 from keras_resnet.models import provenance
 from keras_resnet.models.applications import create_model
-from keras_resnet.models.layers import all_layers, restore_tuned_path
+from keras_resnet.models.layers import all_layers, allow_depth, restore_tuned_path
 from keras_resnet.models.wrapping import as_classifier
 
 
@@ -117,6 +117,7 @@ def load(source: files.PathLike, compile: bool = True) -> keras.Model:
     if kind != "keras":
         raise UserError(f"{source} is an export; this needs a run folder, a .keras file or a pretrained name")
     try:
+        allow_depth((locations.read_member(path, "config.json") or b"").count(b'"inbound_nodes"'))
         model = keras.saving.load_model(path, compile=compile)
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
         reason = str(error).strip().partition("\n")[0][:300]

@@ -11,7 +11,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-
 _quiet = False
 
 

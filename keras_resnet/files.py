@@ -85,13 +85,18 @@ def _remove_abandoned(target: Path) -> None:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Keeps other processes out of `folder`. The operating system frees the lock when this one dies."""
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
     except filelock.Timeout:
         raise UserError(f"another process is writing to {folder}; wait for it, or choose another folder") from None
     with lock:
-        yield
+        try:
+            yield
+        finally:
+            if is_new and all(map(is_leftover, folder.iterdir())):  # nothing came of it
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -63,11 +63,16 @@ def open_image(data: bytes) -> Image.Image:
     return image
 
 
+def orientation(image: Image.Image) -> int:
+    """EXIF's: 1 is upright, 2 to 4 are mirrored or upside down, and 5 to 8 swap the sides."""
+    with _reading():
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    return int(value) if value in range(1, 9) else 1
+
+
 def is_plain_jpeg(image: Image.Image) -> bool:
     """Whether a bare JPEG decoder, such as TensorFlow's, shows this image as `upright_rgb` does."""
-    with _reading():
-        upright = image.getexif().get(ExifTags.Base.Orientation) not in range(2, 9)
-    return image.format == "JPEG" and image.mode in ("RGB", "L") and upright
+    return image.format == "JPEG" and image.mode in ("RGB", "L") and orientation(image) == 1
 
 
 def upright_rgb(image: Image.Image, min_side: int | None = None) -> Image.Image:

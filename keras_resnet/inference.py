@@ -14,8 +14,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from keras_resnet.models import kernels
-from keras_resnet.models import layers as tuned
+from keras_resnet.models import kernels, layers as tuned
 
 _CONVOLUTIONS = (layers.Conv2D, tuned.Conv2D)
 _BATCH_NORMS = (layers.BatchNormalization, tuned.BatchNormalization)
@@ -123,7 +122,7 @@ def _widened(value: Any) -> Any:
 
 
 def compiled(model: keras.Model, dtype: str = "float32") -> Callable[[np.ndarray], np.ndarray]:
-    """A function from images `[batch, height, width, 3]` to the output of `model`, with the weights of its first call."""
+    """A function from images `[batch, height, width, 3]` to the output of `model`, whose weights must not change."""
     folded = Folded(model, dtype)
 
     @cache

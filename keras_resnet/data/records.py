@@ -144,7 +144,7 @@ def tfds_folder(name: str) -> Path:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"{name!r} is no file or folder, and tensorflow-datasets says: {reason}") from None
     features = builder.info.features
-    image, label = (features[key] if key in features else None for key in ("image", "label"))
+    image, label = (dict(features.items()).get(key) for key in ("image", "label"))
     if not isinstance(image, tfds.features.Image) or not isinstance(label, tfds.features.ClassLabel):
         raise UserError(f"the dataset {name!r} needs the features 'image' and 'label'; it has {some(features.keys())}")
     try:

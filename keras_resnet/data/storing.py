@@ -27,11 +27,13 @@ def check(blob: Blob, side: int | None, decode_side: int, fine: bool) -> Checked
     try:
         opened = images.open_image(blob.read())
         plain, stated = images.is_plain_jpeg(opened), opened.size
+        turned = opened.format in ("JPEG", "MPO") and images.orientation(opened) > 4
         image = images.upright_rgb(opened, decode_side)
     except (images.UnreadableImage, OSError) as error:
         return str(error)
     digest = hashlib.sha1(repr(image.size).encode() + image.tobytes(), usedforsecurity=False).digest()
-    width, height = stated if (stated[0] > stated[1]) == (image.width > image.height) else stated[::-1]
+    # Only a JPEG is decoded smaller than it is.
+    width, height = (stated[::-1] if turned else stated) if max(image.size) < max(stated) else image.size
     if side is None or (plain and min(stated) <= side):
         return Checked(digest, height, width, plain, None, False)
     buffer = io.BytesIO()

@@ -75,7 +75,7 @@ def _matches(catalog: Catalog, cell: str, table_name: str) -> list[str]:
         whole = name in ("/".join(wanted), "/".join([table_folder, *wanted]))
         return all(same), sum(same), parts[-1] == wanted[-1], in_split, name.startswith(table_folder), whole
 
-    best = max(map(closeness, found), default=(0,))
+    best = max(map(closeness, found), default=(True,))
     # "cats/1.jpg" must not be taken for "dogs/1.jpg" when it is missing, but "C:\photos\1.jpg" may have moved.
     if not best[0] and len(wanted) > 1 and _is_folder(catalog, wanted[-2]) and not best[1]:
         return []
@@ -115,7 +115,14 @@ def _recognise(catalog: Catalog, name: str, blob: Blob) -> Table | None:
         (line, keys) for line, keys in above if sum(map(bool, keys)) > 1 and not images.has_image_suffix(keys[column])
     ]
     header_line, header = titled[-1] if titled else (0, [])
-    header += [""] * (max(used) + 1 - len(header)) if header else []
+    if (
+        header
+        and len(rows[start][1]) == len(header) + 1
+        and column
+        and all(len(cells) > len(header) for _, cells in rows[start:])
+    ):
+        header.insert(0, "")  # R writes no title above its row names
+    used = {i for i in used if i < len(header)} if header else used
     others = sorted(used - {column})
     split_column = next(
         (i for i in others if header and header[i] in _SPLIT_HEADERS and _split_in(rows[start][1], i)), None

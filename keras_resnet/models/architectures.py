@@ -68,7 +68,7 @@ def architecture(name: str, *, imagenet: bool = False, **options: Any) -> Archit
         options = {"version": "v2", "shortcut": "B", **options}
         return _cifar(name, basic_block, int(match["depth"]) // 6, int(match["widen"]), options)
     match = _NAME.fullmatch(re.sub(r"^resnetv2_(\d+[dt]?)$", r"resnet\1v2", name))
-    if not match or (match["kind"] == "resnext") != bool(match["groups"]) and match["kind"] != "plain":
+    if not match or ((match["kind"] == "resnext") != bool(match["groups"]) and match["kind"] != "plain"):
         raise _unknown(name)
     if (match["prefix"] == "wide_") != bool(match["widen"]):
         raise _unknown(name)

@@ -12,6 +12,7 @@ from keras_resnet.errors import UserError, check_choice, check_range
 from keras_resnet.images import Crop
 from keras_resnet.models import provenance
 from keras_resnet.models.blocks import Block, Position, Tensor, batch_norm, relu
+from keras_resnet.models.layers import allow_depth
 from keras_resnet.models.stems import Stem
 
 
@@ -75,6 +76,7 @@ def build(
         x = average_pool(x)
     elif pooling == "max":
         x = layers.GlobalMaxPooling2D(name="max_pool", dtype="float32")(x)
+    allow_depth(10 * sum(stage.blocks for stage in architecture.stages))
     return keras.Model(inputs, x, name=name or architecture.name)
 
 

@@ -1,7 +1,7 @@
 """Pretrained checkpoints: what is known of each, and how its file is fetched."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from keras_resnet.errors import UserError
@@ -13,7 +13,7 @@ class Checkpoint:
     """`top1` and `top5` are timm's published ImageNet accuracies with `crop`, in percent."""
 
     name: str  # "architecture.tag" under timm on the Hugging Face hub, or "owner/repository"
-    crop: Crop = Crop()
+    crop: Crop = field(default_factory=Crop)
     top1: float | None = None
     top5: float | None = None
     revision: str | None = None

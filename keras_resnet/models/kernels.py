@@ -1,10 +1,14 @@
 """The TensorFlow operations behind the tuned layers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
+Pair = tuple[int, int]
 _DENSE_CHANNELS = 64
 
 
@@ -41,18 +45,26 @@ def batch_norm(layer: Any, x: tf.Tensor, training: bool) -> tf.Tensor:
     return y
 
 
-def convolve(x: tf.Tensor, kernel: Any, strides: tuple[int, int], padding: str, dilation: tuple[int, int]) -> tf.Tensor:
+def convolve(x: tf.Tensor, kernel: Any, strides: Pair, padding: str, dilation: Pair) -> tf.Tensor:
     kernel = tf.convert_to_tensor(kernel, x.dtype)
-
-    def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        # For a dilated kernel, `convolution` takes a way that has gradients on every CPU.
+    if tf.config.get_visible_devices("GPU"):
         return tf.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation)
+    dense = partial(_dense, strides=strides, padding=padding.upper(), dilation=dilation)
+    if x.shape[0] is None and tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        # A replica may get no images, for which oneDNN's convolution returns the wrong shape.
+        count = tf.shape(x)[0]
+        filled = tf.pad(x, [[0, tf.maximum(1 - count, 0)], [0, 0], [0, 0], [0, 0]])
+        y = _grouped(dense, tf.ensure_shape(filled, x.shape), kernel)
+        return tf.ensure_shape(y[:count], y.shape)
+    return _grouped(dense, x, kernel)
 
+
+def _grouped(dense: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's CPU kernels have no gradient for groups, and Keras's way round that, XLA, is many times
+    slower than a few dense convolutions, each over several groups with zeros between them."""
     groups = x.shape[-1] // kernel.shape[2]
-    if groups == 1 or tf.config.get_visible_devices("GPU"):
+    if groups == 1:
         return dense(x, kernel)
-    # TensorFlow's CPU kernels have no gradient for groups, and Keras's way round that, XLA, is many times
-    # slower than a few dense convolutions, each over several groups with zeros between them.
     merged = max(
         n for n in range(1, groups + 1) if groups % n == 0 and (n == 1 or n * kernel.shape[2] <= _DENSE_CHANNELS)
     )
@@ -60,3 +72,48 @@ def convolve(x: tf.Tensor, kernel: Any, strides: tuple[int, int], padding: str, 
     mask = np.kron(np.eye(merged), np.ones((kernel.shape[2], kernel.shape[3] // groups)))
     kernel = tf.tile(kernel, (1, 1, merged, 1)) * tf.constant(np.tile(mask, pieces), x.dtype)
     return tf.concat(list(map(dense, tf.split(x, pieces, -1), tf.split(kernel, pieces, -1))), -1)
+
+
+def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilation: Pair) -> tf.Tensor:
+    if tuple(dilation) != (1, 1):  # `convolution` then takes a way that has gradients on every CPU
+        return tf.nn.convolution(x, kernel, strides, padding, dilations=dilation)
+    options = {"strides": (1, *strides, 1), "padding": padding}
+    if None in x.shape[1:] or not record.should_record_backprop([kernel]):
+        return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
+
+    @tf.custom_gradient
+    def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+        def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            of_kernel = _kernel_gradient(x, kernel.shape, dy, options)
+            # Left to itself the executor puts the kernels' gradients off, and keeps every `dy` until then.
+            with tf.control_dependencies([of_kernel]):
+                return tf.raw_ops.Conv2DBackpropInput(
+                    input_sizes=tf.shape(x), filter=kernel, out_backprop=dy, **options
+                ), of_kernel
+
+        return tf.raw_ops.Conv2D(input=x, filter=kernel, **options), gradients
+
+    return convolution(x, kernel)
+
+
+def _kernel_gradient(x: tf.Tensor, shape: tf.TensorShape, dy: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
+    """oneDNN's own runs at half speed on strided layers and small maps, where one matrix product does not."""
+    height, width, channels, filters = shape
+    strided, pointwise, small = max(options["strides"]) > 1, height * width == 1, x.shape[1] * x.shape[2] <= 14 * 14
+    if x.dtype == tf.float32:
+        pays = channels >= 64 and (strided or pointwise)
+    else:
+        pays = min(channels, filters) >= 128 and (strided or pointwise or small)
+    if not pays:
+        return tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=shape, out_backprop=dy, **options)
+    if strided or not pointwise:
+        if options["padding"] == "SAME" and not pointwise:
+            sizes = zip(x.shape[1:3], dy.shape[1:3], options["strides"][1:3], (height, width), strict=True)
+            extra = [max((out - 1) * stride + size - given, 0) for given, out, stride, size in sizes]
+            x = tf.pad(x, [(0, 0), *((n // 2, n - n // 2) for n in extra), (0, 0)])
+        places = np.arange(x.shape[1] * x.shape[2], dtype=np.int32).reshape(x.shape[1:3])
+        windows = np.lib.stride_tricks.sliding_window_view(places, (height, width))
+        wanted = windows[:: options["strides"][1], :: options["strides"][2]].ravel()
+        x = tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
+    patches = tf.reshape(x, (-1, height * width * channels))
+    return tf.reshape(tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True), shape)

@@ -4,6 +4,7 @@ Each keeps the name, module, weights and configuration of its stock class. A sav
 stock layers only and opens without this package; `restore_tuned_path` makes it fast again.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -49,6 +50,12 @@ class Conv2D(keras.layers.Conv2D):
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """The layers of `model`, those of nested models included."""
     return list(model._flatten_layers(include_self=False))
+
+
+def allow_depth(layers: int) -> None:
+    """Keras walks a graph by recursion, which for a thousand layers passes Python's usual limit."""
+    if layers > 700:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * layers + 1000))
 
 
 def restore_tuned_path(model: keras.Model) -> None:

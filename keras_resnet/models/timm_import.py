@@ -72,6 +72,10 @@ def import_weights(model: keras.Model, checkpoint: Checkpoint, tensors: Tensors,
             )
         weight.assign(value)
     mean, std = 255 * np.array(checkpoint.mean), 255 * np.array(checkpoint.std)
+    if channels == 1 < len(mean) and "stem_bn1" in names:  # what one mean for all three colours adds to the stem
+        kernel = tensors[f"{_timm_name('stem_conv1', names)}.weight"].astype(np.float32)
+        moving_mean = model.get_layer("stem_bn1").moving_mean
+        moving_mean.assign(moving_mean.numpy() + kernel.sum((2, 3)) @ ((mean - mean.mean()) / std))
     if channels != len(mean):
         mean, std = (np.full(channels, v.mean()) if channels == 1 else np.resize(v, channels) for v in (mean, std))
     provenance.set_normalization(model, mean, std)

@@ -62,11 +62,11 @@ def train(
             if "results" in stored:
                 say(f"{run.folder} has finished already")
                 return Classifier.load(run.folder)
+        classifier = initial_classifier(recipe, dataset)  # a model that cannot be built leaves no run behind
         record["environment"] = _environment(replicas, reason)
         if replicas.is_chief:
             _announce(recipe, dataset, record["environment"])
         job = Job(recipe, dataset, run, replicas, checkpoint_seconds, on_epoch)
-        classifier = initial_classifier(recipe, dataset)  # a model that cannot be built leaves no run behind
         run.write(record)
         evaluation = None
         if recipe.recipe == "finetune":

@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import helpers
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["NO_GCE_CHECK"] = "true"
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    os.environ["KERAS_RESNET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Class folders without splits: 30 images each of three colours."""
+    return helpers.write_classes(tmp_path_factory.mktemp("photos"), 30)
+
+
+@pytest.fixture(scope="session")
+def run(photos, tmp_path_factory):
+    import keras_resnet
+
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    keras_resnet.train(photos, folder, model="resnet8", image_size=24, epochs=5)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def exported(run, photos, tmp_path_factory):
+    import keras_resnet
+
+    folder = tmp_path_factory.mktemp("exports") / "export"
+    keras_resnet.export(run, folder, photos)
+    return folder

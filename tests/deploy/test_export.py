@@ -1,0 +1,189 @@
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from keras import layers
+from tensorflow.core.protobuf import saved_model_pb2
+
+import keras_resnet
+from keras_resnet import Classifier, UserError, evaluate, export, predict
+from keras_resnet.deploy import release
+from keras_resnet.deploy.lite_graph import LiteGraph, Op
+from keras_resnet.deploy.rounding import round_kernel
+from keras_resnet.images import synthetic_images
+from keras_resnet.models import rivals
+from keras_resnet.models.layers import precision
+from keras_resnet.predictors import open_tflite
+from keras_resnet.serving_loader import load_signatures
+from tests.helpers import encode, picture, write, write_classes
+
+LITE = ("float32", "float16", "int8")
+
+
+def assert_wholly_in_xnnpack(path):
+    graph = LiteGraph(path.read_bytes())
+    assert Op.CUSTOM not in map(graph.kind, graph.operators)
+    interpreter = Interpreter(model_path=str(path))
+    interpreter.allocate_tensors()
+    (delegate,) = (op for op in interpreter._get_ops_details() if op["op_name"] == "DELEGATE")
+    assert set(graph.main.inputs) <= set(delegate["inputs"]) and list(delegate["outputs"]) == list(graph.main.outputs)
+
+
+def test_every_artifact_answers_as_the_run_does(run, exported, photos):
+    expected = list(predict(run, photos / "red"))
+    for model, tolerance in [
+        (exported, 1e-5),
+        *((exported / "tflite" / f"{name}.tflite", t) for name, t in zip(LITE, (1e-5, 5e-3, 5e-2), strict=True)),
+    ]:
+        found = list(predict(model, photos / "red"))
+        assert [p.labels[0] for p in found] == ["red"] * 30
+        np.testing.assert_allclose([p.scores for p in found], [p.scores for p in expected], atol=tolerance)
+        assert (evaluate(model, photos).count, evaluate(model, photos).top1) == (9, 1)
+    assert (exported / "labels.txt").read_text() == "blue\ngreen\nred\n"
+    report = json.loads((exported / "report.json").read_text())
+    assert [(a["agreement"], a["accuracy"]) for a in report["artifacts"].values()] == [(1, 1)] * 4
+
+
+def test_serving_signature_on_a_mixed_batch(run, exported, tmp_path):
+    data = [encode(picture(1, (90, 50)), orientation=6), encode(picture(2, (33, 70)).convert("RGBA"), "PNG")]
+    expected = list(predict(run, [write(tmp_path / f"{i}.jpg", one) for i, one in enumerate(data)]))
+    found = load_signatures(exported / "saved_model" / "1")["serving_default"](data)
+    assert [[label.decode() for label in row] for row in found["labels"]] == [p.labels for p in expected]
+    np.testing.assert_allclose(found["scores"], [p.scores for p in expected], atol=1e-3)
+
+
+def test_saved_model_is_folded_plain_and_holds_its_weights_once(run, exported):
+    (meta,) = saved_model_pb2.SavedModel.FromString(
+        (exported / "saved_model/1/saved_model.pb").read_bytes()
+    ).meta_graphs
+    nodes = [
+        *meta.graph_def.node,
+        *(node for function in meta.graph_def.library.function for node in function.node_def),
+    ]
+    assert not [
+        n.op for n in nodes if "_XlaMustCompile" in n.attr or any(w in n.op for w in ("BatchNorm", "Random", "PyFunc"))
+    ]
+    stored = sum(len(node.attr["value"].tensor.tensor_content) for node in nodes if node.op == "Const")
+    assert stored == pytest.approx(4 * keras_resnet.cost(keras_resnet.load(run)).parameters, rel=0.03)
+
+
+def test_a_new_version_leaves_the_old_and_a_failed_artifact_is_not_published(
+    run, exported, photos, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(exported, tmp_path / "export")
+    old = (folder / "saved_model/1/saved_model.pb").stat()
+
+    def spoilt(content, _):
+        graph = LiteGraph(content)
+        head = graph.operators[-2]
+        head.inputs[1] = graph.new_tensor(head.inputs[1], np.float32, -graph.constant(head.inputs[1]))
+        return graph
+
+    monkeypatch.setattr(release, "quantize", spoilt)
+    with pytest.raises(UserError, match=r"int8 was not published: it agrees on 0\.0%"):
+        export(run, folder, photos, bfloat16=True)
+    assert sorted(path.name for path in folder.glob("[st]*/*")) == ["1", "2", "float16.tflite", "float32.tflite"]
+    assert (folder / "saved_model/1/saved_model.pb").stat().st_mtime_ns == old.st_mtime_ns
+    write(folder / "labels.txt", "my own\n")
+    with pytest.raises(UserError, match=r"labels\.txt was changed"):
+        export(run, folder)
+
+
+def test_little_or_no_data(run, tmp_path, capsys):
+    report = export(run, tmp_path / "a", write_classes(tmp_path / "data", 1, start=99), formats=["int8"])
+    assert report["artifacts"]["int8"]["agreement"] == 1
+    assert list(export(run, tmp_path / "b", formats=["float16", "int8"])["artifacts"]) == ["float16"]
+    assert "No int8 file" in capsys.readouterr().err
+
+
+def fitted(model, photos, scale=1.0, loss="sparse_categorical_crossentropy", epochs=12):
+    images, labels = next(iter(keras_resnet.open_dataset(photos).eval_batches(81, model.input_shape[1], "train")))
+    images = images.numpy() * np.float32(scale)
+    model.compile(keras.optimizers.Adam(3e-3), loss)
+    model.fit(images, labels.numpy() == 2 if model.output_shape[-1] == 1 else labels, 27, epochs, verbose=0)
+    return images
+
+
+def test_a_users_own_mixed_precision_model(photos, tmp_path):
+    keras.utils.set_random_seed(0)
+    with precision("mixed_bfloat16"):
+        body = keras_resnet.create_model("resnet8", False, None, pooling="avg")
+        augment = keras.Sequential([layers.RandomFlip(), layers.RandomRotation(0.1)])
+        head = [layers.Dense(8, "relu"), layers.BatchNormalization(momentum=0.8), layers.Dropout(0.2), layers.Dense(3)]
+        model = keras.Sequential([keras.Input((16, 16, 3)), augment, body, *head])
+    fitted(model, photos, loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True), epochs=20)
+    model.save(tmp_path / "mine.keras")
+    report = export(tmp_path / "mine.keras", tmp_path / "out", photos)
+    assert report["class_ids"] == ("blue", "green", "red")
+    assert min(artifact["accuracy"] for artifact in report["artifacts"].values()) > 0.9
+
+
+def test_a_model_trained_on_unit_pixels_is_not_fed_bytes(photos, tmp_path):
+    keras.utils.set_random_seed(0)
+    body = keras_resnet.create_model("resnet8", False, None, input_shape=(16, 16, 3), pooling="avg")
+    model = keras.Model(body.input, layers.Dense(1, "sigmoid")(body.output))
+    images = fitted(model, photos, 1 / 255, "binary_crossentropy")
+    with pytest.raises(UserError, match="pixel_max=1"):
+        export(model, tmp_path)
+    export(model, tmp_path, formats=["float32"], pixel_max=1, class_ids=["other", "red"])
+    found = open_tflite(tmp_path / "tflite/float32.tflite").scores((images * 255).round().astype(np.uint8))
+    np.testing.assert_allclose(found[:, 1:], model(images), atol=1e-4)
+
+
+def small(block, stem=None, **options):
+    stages = [keras_resnet.Stage(8, 1, 1), keras_resnet.Stage(16, 1, 2)]
+    return keras_resnet.Architecture(
+        stem or keras_resnet.cifar_stem(8), block, stages, image_size=18, classes=3, **options
+    )
+
+
+basic, bottleneck, deep_stem = (
+    keras_resnet.basic_block,
+    keras_resnet.bottleneck_block,
+    keras_resnet.imagenet_stem((4, 4, 8)),
+)
+FAMILIES = {
+    "shortcut A, stochastic depth": small(basic(shortcut="A", stochastic_depth=0.2, zero_init=True)),
+    "plain": small(basic(shortcut="none")),
+    "gated, span 3": small(basic(3, shortcut="gated")),
+    "v1, shortcut C": small(bottleneck(stride_first=True, shortcut="C")),
+    "v2": small(bottleneck(preactivation=True), keras_resnet.imagenet_stem((8,), True), final_activation=True),
+    "resnet-d, wide": small(bottleneck(shortcut="D", inner_width=2), deep_stem),
+    "se-resnext": small(bottleneck(groups=4, squeeze_excite=True)),
+    "prelu": small(rivals.prelu_block, head=lambda x: rivals.pyramid_head(x, 16)),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_trains_reloads_and_runs_in_xnnpack(family, photos, tmp_path):
+    keras.utils.set_random_seed(0)
+    model = keras_resnet.build(FAMILIES[family])
+    images = fitted(model, photos, epochs=20)
+    model.save(tmp_path / "m.keras")
+    np.testing.assert_allclose(keras_resnet.load(tmp_path / "m.keras")(images), model(images), atol=1e-6)
+    report = export(tmp_path / "m.keras", tmp_path / "out", photos, formats=LITE)
+    assert report["source_accuracy"] > 0.9
+    for name in LITE:
+        assert_wholly_in_xnnpack(tmp_path / "out" / "tflite" / f"{name}.tflite")
+
+
+def test_vgg_trains_reloads_and_exports(tmp_path):
+    model = keras_resnet.create_model("vgg16", weights=None, input_shape=(32, 32, 3), classes=2)
+    model.compile(keras.optimizers.SGD(1e-3), "sparse_categorical_crossentropy")
+    losses = [model.train_on_batch(synthetic_images(2, 32), np.arange(2)) for _ in range(2)]
+    assert losses[1] < losses[0]
+    Classifier.from_model(model, ["a", "b"]).save(tmp_path / "m.keras")
+    export(tmp_path / "m.keras", tmp_path / "out", formats=["float16"])
+    assert_wholly_in_xnnpack(tmp_path / "out/tflite/float16.tflite")
+
+
+def test_joint_rounding_changes_the_output_less_than_nearest_rounding():
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(500, 6)) @ random.normal(size=(6, 40)) + random.normal(0, 0.1, (500, 40))
+    kernel = random.uniform(-100, 100, (8, 1, 1, 40))
+    joint = round_kernel(kernel, np.cov(inputs.T), 0.5)
+    errors = [(inputs @ (rounded - kernel).reshape(8, 40).T).std() for rounded in (joint, kernel.round())]
+    assert np.array_equal(joint, joint.round()) and errors[0] < 0.7 * errors[1]

@@ -1,0 +1,94 @@
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+SCRIPTS = Path(__file__).parent / "scripts"
+COLOURS = {"blue": (40, 60, 200), "green": (50, 190, 60), "red": (210, 50, 40)}
+CLI = [sys.executable, "-m", "keras_resnet"]
+
+
+def picture(seed=0, size=(40, 32), colour=(128, 128, 128), spread=60):
+    """A smooth image that is different in every corner."""
+    coarse = np.random.default_rng(seed).normal(colour, spread, (4, 5, 3)).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def encode(image, kind="JPEG", orientation=None, **options):
+    if orientation:
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        options["exif"] = exif.tobytes()
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def write_classes(folder, count, classes=COLOURS, start=0, size=(40, 32)):
+    for name in classes:
+        for i in range(start, start + count):
+            image = picture([i, len(name)], size, COLOURS.get(name, (128, 128, 128)), 25)
+            write(folder / name / f"{name}{i}.jpg", encode(image))
+    return folder
+
+
+def labels_of(data):
+    """{file name: (split, class id)}"""
+    return {
+        name.rpartition("/")[2]: (title, data.class_ids[label])
+        for title, split in data.splits.items()
+        for name, label in zip(split.names, split.labels, strict=True)
+    }
+
+
+def execute(*command, check=True, **environment):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | environment, cwd=ROOT, timeout=400
+    )
+    assert not check or done.returncode == 0, done.stderr[-3000:]
+    return done
+
+
+def cli(*arguments, **options):
+    return execute(*CLI, *arguments, **options)
+
+
+def python(code, *arguments, without=(), **environment):
+    """Runs `code` in a process in which the modules `without` cannot be imported."""
+    blocked = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+    return execute(sys.executable, "-c", blocked + code, *arguments, **environment).stdout
+
+
+def other_python(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set; .ci/run sets it")
+    return os.environ[variable]
+
+
+def weights_of(run):
+    import keras_resnet
+
+    return np.concatenate([weight.ravel() for weight in keras_resnet.load(run).get_weights()])
+
+
+def randomize(model, seed=0):
+    """Gives BatchNorm layers statistics and weights that are not the identity."""
+    random = np.random.default_rng(seed)
+    for weight in model.weights:
+        if weight.name in ("gamma", "moving_variance"):
+            weight.assign(random.uniform(0.5, 1.5, weight.shape))
+        elif weight.name in ("beta", "moving_mean", "bias"):
+            weight.assign(random.normal(0, 0.2, weight.shape))
+    return model

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from tests.helpers import cli, python, write
+
+
+def test_help_and_tflite_prediction_import_no_tensorflow(exported, photos):
+    code = "from keras_resnet.cli import main; main()"
+    assert "--learning-rate" in python(code, "train", "--help", without=["tensorflow", "keras"])
+    output = python(
+        code, "predict", exported / "tflite/int8.tflite", photos / "red", "--json", without=["tensorflow", "keras"]
+    )
+    assert [json.loads(line)["labels"][0] for line in output.splitlines()] == ["red"] * 30
+
+
+def test_evaluate_is_quiet(run, photos):
+    done = cli("evaluate", run, "--data", photos, "--json")
+    assert json.loads(done.stdout).items() >= {"count": 9, "top1": 1.0, "top5": 1.0}.items()
+    assert all(line.startswith("Evaluating") for line in done.stderr.splitlines())
+
+
+def test_prepare_reports_counts(photos, tmp_path):
+    assert cli("prepare", photos, "--out", tmp_path / "out", "--validation_fraction=0.2").stdout.splitlines()[
+        1
+    ].split() == ["blue", "24", "6"]
+
+
+def test_predict_goes_on_past_a_broken_file_and_draws_heat_maps(run, photos, tmp_path):
+    broken = write(tmp_path / "broken.jpg", "no")
+    done = cli("predict", run, broken, photos / "red/red0.jpg", "--heatmaps", tmp_path / "maps", check=False)
+    assert done.returncode == 1 and "broken.jpg: not an image" in done.stderr and "red0.jpg: red " in done.stdout
+    assert [path.name for path in (tmp_path / "maps").iterdir()] == ["red0.png"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --data {tmp}/nowhere --out {tmp}/run", "does not exist"),
+        ("train --data {photos} --out {tmp}/run --model resnet21", "unknown model 'resnet21'"),
+        ("train --data {photos} --out {tmp}/run --model resnet8 --span 5", "received 5"),
+        ("train --data {photos} --out {tmp}/run --epochs many", "invalid int value"),
+        ("train --data {photos}", "--out"),
+        ("prepare {tmp}/junk.keras --out {tmp}/run", "not a folder, a table or a whole tar or zip"),
+        ("prepare {photos} --out {tmp}/junk.keras/run", "junk.keras"),
+        ("evaluate {tmp}/junk.keras --data {photos}", "Keras cannot open"),
+        ("predict {tmp}/junk.tflite {photos}", "LiteRT cannot open"),
+        ("predict {tmp}/missing.tflite {photos}", "does not exist"),
+        ("predict {photos} {photos}", "neither a run nor an export"),
+    ],
+)
+def test_a_mistake_gets_one_line(arguments, message, photos, tmp_path):
+    for name in ("junk.keras", "junk.tflite"):
+        write(tmp_path / name, "junk")
+    done = cli(*arguments.format(tmp=tmp_path, photos=photos).split(), check=False)
+    assert done.returncode and not done.stdout and len(done.stderr.splitlines()) == 1 and message in done.stderr
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pipelines import architecture, degradation, imagenet, shortcuts, span, why
+from tests.data.test_sources import write_ilsvrc
+from tests.helpers import write_classes
+
+
+@pytest.fixture(scope="module")
+def conduct(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("studies")
+    write_classes(folder / "data" / "train", 5, size=(8, 8))
+    write_classes(folder / "data" / "test", 2, start=9, size=(8, 8))
+
+    def run(study, *flags):
+        training = [] if study is architecture else [f"--data={folder / 'data'}", "--steps=2"]
+        study.main([f"--out={folder}", *training, *flags])
+        name = study.__name__.rpartition(".")[2]
+        assert np.asarray(Image.open(folder / f"{name}.png")).std() > 5
+        return json.loads((folder / f"{name}.json").read_text())
+
+    return run
+
+
+def test_degradation_and_its_resumption(conduct):
+    results = conduct(degradation, "--depths=8", "--seeds=2")
+    found = [(run["recipe"]["model"], run["recipe"]["seed"], run["curves"]["step"]) for run in results["runs"]]
+    assert found == [("plain8", 0, [1, 2]), ("resnet8", 0, [1, 2]), ("resnet8", 1, [1, 2])]
+    assert conduct(degradation, "--depths=8", "--seeds=2") == results
+
+
+def test_why(conduct):
+    for network in conduct(why, "--depths=8")["networks"]:
+        assert (
+            len(network["responses"]) == len(network["initial_gradients"]) == 7 and min(network["final_gradients"]) > 0
+        )
+
+
+def test_shortcuts(conduct):
+    a, b, c, _ = (run["parameters"] for run in conduct(shortcuts, "--depth=8", "--seeds=1")["runs"])
+    assert (b - a, c - b) == (16 * 32 + 32 * 64 + 2 * 96, 16 * 16 + 2 * 16)
+
+
+def test_span(conduct):
+    one, two = conduct(span, "--depths=8", "--spans", "1", "2")["runs"]
+    assert (one["recipe"]["span"], one["parameters"]) == (1, two["parameters"])
+
+
+def test_architecture(conduct):
+    graphs = conduct(architecture)["graphs"]
+    assert [len(graph["boxes"]) for graph in graphs.values()] == [16 + 5, 34 + 2, 34 + 2]
+    skips = graphs["ResNet-34 B"]["shortcuts"]
+    assert [skip["to"] - skip["from"] for skip in skips] == [2] * 16 and sum(
+        not skip["identity"] for skip in skips
+    ) == 3
+
+
+def test_imagenet_from_the_archives_to_a_release(tmp_path, capsys):
+    downloads = write_ilsvrc(tmp_path / "downloads", 8)
+    imagenet.main(
+        [str(downloads), f"--out={tmp_path}", "--model=resnet10", "--recipe=paper", "--image-size=72", "--epochs=2"]
+    )
+    assert json.loads(capsys.readouterr().out)["ten-crop"]["count"] == 2
+    assert (tmp_path / "release" / "labels.txt").read_text() == "tench\nsea_snake\n"

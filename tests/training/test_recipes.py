@@ -1,0 +1,119 @@
+import keras
+import numpy as np
+import pytest
+from hypothesis import given, strategies as st
+
+from keras_resnet import Recipe, UserError
+from keras_resnet.training import recipes
+from keras_resnet.training.finetuning import fit_head
+from keras_resnet.training.optimizer import RecipeOptimizer, Schedule, orthogonalized
+
+
+def resolve(images=50_000, replicas=1, **settings):
+    return recipes.resolve({"model": "resnet20", "weights": "none", "image_size": 32, **settings}, images, replicas)
+
+
+def test_the_papers_cifar_recipe():
+    recipe = resolve(recipe="paper", steps=64_000)
+    assert (recipe.batch_size, recipe.momentum, recipe.weight_decay, recipe.shift) == (128, 0.9, 1e-4, 4)
+    rates = [float(Schedule(recipe)(np.array(step))) for step in (0, 31_999, 32_000, 47_999, 48_000, 63_999)]
+    np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001, 0.001], rtol=1e-5)
+    assert resolve(recipe="paper", model="resnet110", steps=64_000).warmup * 64_000 == 400
+
+
+def test_the_papers_imagenet_recipe():
+    recipe = resolve(1_281_167, 8, recipe="paper", model="resnet50", image_size=224)
+    assert (recipe.batch_size, recipe.accumulate, recipe.learning_rate, recipe.crop, recipe.warmup) == (
+        256,
+        1,
+        0.1,
+        "jitter",
+        0,
+    )
+    assert recipe.steps == pytest.approx(600_000, rel=0.01)
+
+
+def test_defaults_follow_the_data_and_the_batch():
+    assert [resolve(weights="imagenet").recipe, resolve().recipe, resolve(1_000_000).recipe] == [
+        "finetune",
+        "fast",
+        "modern",
+    ]
+    assert resolve(recipe="paper", batch_size=512).learning_rate == pytest.approx(0.4)
+    assert resolve(recipe="paper", batch_size=512, learning_rate=0.3).learning_rate == 0.3
+
+
+@given(
+    st.integers(2, 10**6),
+    st.integers(1, 9),
+    st.sampled_from(["paper", "modern", "fast"]),
+    st.sampled_from([32, 224, 512]),
+)
+def test_any_default_batch_divides_among_the_devices(images, replicas, name, size):
+    recipe = resolve(images, replicas, recipe=name, image_size=size)
+    assert recipe.batch_size % (replicas * recipe.accumulate) == 0
+
+
+@pytest.mark.parametrize(
+    "settings", [{"epochs": 0}, {"learning_rate": float("nan")}, {"recipe": "best"}, {"rate": 1}, {"batch_size": 1.5}]
+)
+def test_mistakes(settings):
+    with pytest.raises(UserError, match="received"):
+        recipes.check_settings(settings)
+
+
+def trained(optimizer_for, batch_size=8, l2=None):
+    random = np.random.default_rng(0)
+    layer = keras.layers.Dense(
+        3, use_bias=False, kernel_initializer=keras.initializers.HeNormal(0), kernel_regularizer=l2
+    )
+    model = keras.Sequential([keras.Input((4,)), layer])
+    model.compile(optimizer_for(model), "mse")
+    model.fit(random.random((48, 4)), random.random((48, 3)), batch_size, shuffle=False, verbose=0)
+    return model
+
+
+def ours(**settings):
+    return lambda model: RecipeOptimizer(Recipe(steps=10**6, **settings), model)
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_sgd_decay_is_an_l2_term(nesterov):
+    expected = trained(lambda _: keras.optimizers.SGD(0.1, 0.9, nesterov), l2=keras.regularizers.L2(0.05))
+    found = trained(ours(optimizer="nesterov" if nesterov else "sgd", weight_decay=0.1))
+    np.testing.assert_allclose(found.get_weights(), expected.get_weights(), atol=1e-5)
+
+
+def test_adamw_is_kerass():
+    expected = trained(lambda _: keras.optimizers.AdamW(0.01, 0.1, epsilon=1e-9))
+    np.testing.assert_allclose(
+        trained(ours(optimizer="adamw", learning_rate=0.01, weight_decay=0.1)).get_weights(),
+        expected.get_weights(),
+        atol=1e-4,
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_accumulation_equals_the_whole_batch_and_so_does_its_average(optimizer):
+    whole, parts = (trained(ours(optimizer=optimizer, accumulate=n, average=0.5), 8 // n) for n in (1, 4))
+    np.testing.assert_allclose(parts.get_weights(), last := whole.get_weights(), atol=1e-5)
+    whole.optimizer.adopt_average()
+    parts.optimizer.adopt_average()
+    np.testing.assert_allclose(parts.get_weights(), whole.get_weights(), atol=1e-5)
+    assert not np.allclose(whole.get_weights(), last, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(27, 16), (16, 64)])
+def test_orthogonalized_is_near_the_polar_factor(shape):
+    matrix = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    np.testing.assert_allclose(left.T @ np.asarray(orthogonalized(matrix)) @ right.T, np.eye(16), atol=0.35)
+
+
+def test_head_is_fitted_whatever_the_features_scale():
+    random = np.random.default_rng(0)
+    labels = np.arange(90) % 3
+    features = (random.normal(size=(3, 20))[labels] + random.normal(5, 0.5, (90, 20))).astype(np.float32)
+    logits = [x @ kernel + bias for x in (features, 1000 * features) for kernel, bias, *_ in [fit_head(x, labels, 3)]]
+    assert (logits[0].argmax(1) == labels).all()
+    np.testing.assert_allclose(*logits, atol=0.05)
