@@ -84,7 +84,8 @@ def race_commands(contenders: Mapping[str, Command], rounds: int) -> dict[str, R
 def race_trainers(contenders: Mapping[str, Command], rounds: int, start_together: bool = False) -> dict[str, Results]:
     """For scripts that call `peers/turns.py`. Each stays alive, and trains only while it has the turn."""
     with ExitStack() as stack:
-        processes, started = {}, {}
+        processes: dict[str, tuple[subprocess.Popen[str], IO[str]]] = {}
+        started = {}
 
         def report(name: str) -> Results:
             process, errors = processes[name]

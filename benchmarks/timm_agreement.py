@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_resnet
-from keras_resnet.predictors import open_predictor, score_all, with_precision
+from keras_resnet import imagenet
 
 
 def probe() -> np.ndarray:
@@ -22,18 +22,12 @@ def probe() -> np.ndarray:
 
 def main(reference: str, folder: str) -> None:
     paths = sorted(Path(folder).glob("*/*"))
+    numbers = {class_id: i for i, class_id in enumerate(imagenet.classes())}
     for name, expected in json.loads(Path(reference).read_bytes())["models"].items():
         logits = keras_resnet.create_model(name, classifier_activation=None)(probe())[0, :20]
         line = f"{name:20} largest probe error {np.abs(logits - np.array(expected['probe_logits'])).max():.1e}"
-        predictor = open_predictor(name)
         for precision in ("float32", "auto"):
-            found = score_all(
-                with_precision(predictor, precision, len(paths)),
-                paths,
-                lambda path, crop=predictor.crop: [crop.pixels(path.read_bytes())],  # type: ignore[misc]
-,
-            )
-            best = [np.argmax(scores) for _, scores in found]
+            best = [numbers[found.class_ids[0]] for found in keras_resnet.predict(name, paths, precision=precision)]
             line += f", {precision} agrees on {np.mean(np.equal(best, expected['top1'])):.1%}"
         print(line, flush=True)
 

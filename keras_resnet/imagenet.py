@@ -31,5 +31,5 @@ def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, fl
     if scores.ndim != 2 or scores.shape[1] != 1000:
         raise UserError(f"preds must have the shape (batch, 1000); received {scores.shape}")
     check_range("top", top, 1, 1000, whole=True)
-    table = list(classes().items())
-    return [[(*table[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]] for row in scores]
+    ids, names = list(classes()), list(classes().values())
+    return [[(ids[i], names[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]] for row in scores]

@@ -66,7 +66,7 @@ def open_image(data: bytes) -> Image.Image:
 def orientation(image: Image.Image) -> int:
     """EXIF's: 1 is upright, 2 to 4 are mirrored or upside down, and 5 to 8 swap the sides."""
     with _reading():
-        value = image.getexif().get(ExifTags.Base.Orientation)
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(value) if value in range(1, 9) else 1
 
 

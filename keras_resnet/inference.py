@@ -68,7 +68,8 @@ class Folded:
         return tf.constant(tensor.numpy()) if self.embed else tensor
 
     def _apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        x, kind = args[0] if args else None, type(operation)
+        x: Any = args[0] if args else None
+        kind = type(operation)
         if isinstance(operation, keras.Sequential):
             for layer in operation.layers:
                 x = self._apply(layer, x)

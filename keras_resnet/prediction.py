@@ -30,7 +30,7 @@ class Prediction:
 def image_paths(places: PathLike | Iterable[PathLike]) -> list[str]:
     """The files named, and the images below the folders named."""
     paths = []
-    for place in map(os.fspath, [places] if isinstance(places, str | os.PathLike) else places):
+    for place in map(str, [places] if isinstance(places, str | os.PathLike) else places):
         if Path(place).is_dir():
             if not (found := sorted(entry.path for name, entry in walk(Path(place)) if images.has_image_suffix(name))):
                 raise UserError(f"the folder {place} holds no images")

@@ -84,7 +84,7 @@ def open_saved_model(path: Path) -> Predictor:
     from keras_resnet.serving_loader import load_signatures
 
     pixels = load_signatures(path)["pixels"]
-    return Predictor(lambda images: pixels(images)["probabilities"], pixels.classes, *described)
+    return Predictor(pixels.probabilities, pixels.classes, *described)
 
 
 def open_tflite(path: Path) -> Predictor:

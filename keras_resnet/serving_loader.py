@@ -19,6 +19,9 @@ class Signature:
     def classes(self) -> int:
         return int(self.definition.outputs["probabilities"].tensor_shape.dim[1].size)
 
+    def probabilities(self, value: Any) -> np.ndarray:
+        return self(value)["probabilities"]
+
     def __call__(self, value: Any) -> dict[str, np.ndarray]:
         (given,) = self.definition.inputs.values()
         return self.session.run({key: out.name for key, out in self.definition.outputs.items()}, {given.name: value})

@@ -46,7 +46,7 @@ def measure(args: argparse.Namespace) -> Results:
         labels = split.labels[: len(images)]
         keras.utils.set_random_seed(0)
         fresh = keras_resnet.create_model(
-            settings["model"], weights=None, input_shape=images.shape[1:], classes=len(trained.class_names)
+            model_name(kind, depth), weights=None, input_shape=images.shape[1:], classes=len(trained.class_names)
         )
         networks.append(
             {

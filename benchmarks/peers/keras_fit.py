@@ -29,7 +29,7 @@ def stock_cifar(depth: int) -> keras.Model:
 
 
 name, policy = sys.argv[1:3]
-batch, steps, size, classes = map(int, [*sys.argv[3:], *(224, 1000)[len(sys.argv) - 5 :]])
+batch, steps, size, classes = map(int, [*sys.argv[3:], *("224", "1000")[len(sys.argv) - 5 :]])
 keras.config.set_dtype_policy(policy)
 if name == "applications":
     model = keras.applications.ResNet50(weights=None, input_shape=(size, size, 3), classes=classes)

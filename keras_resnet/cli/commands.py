@@ -98,7 +98,8 @@ def predict(model: Any, form: str = "text", heatmaps: str | None = None, **optio
 
         files.require_empty(Path(heatmaps))
         model = open_classifier(model, options.get("pixel_max"))
-    table, readable, failed = csv.writer(sys.stdout), [], 0
+    table, failed = csv.writer(sys.stdout), 0
+    readable: list[str] = []
     for result in keras_resnet.predict(model, **options):
         if result.error:
             say(f"keras-resnet: error: {result.path}: {result.error}")

@@ -8,6 +8,7 @@ the channels are levelled first, by factors that are folded into the kernels on 
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -16,7 +17,7 @@ from keras_resnet.deploy.activations import Statistics, measure
 from keras_resnet.deploy.lite_graph import LiteGraph, Op
 from keras_resnet.deploy.rounding import round_kernel
 
-Operator = schema.OperatorT
+Operator: TypeAlias = schema.OperatorT
 # How far the channels' peaks are levelled (an exponent), and the headroom above them. A small map shows few
 # values in each image, so new images often pass its measured peaks, and clipping costs more than a coarse step.
 _LARGE_MAP, _SMALL_MAP = (0.75, 1.0), (0.4, 1.25)
@@ -49,7 +50,8 @@ def _activations(graph: LiteGraph, operator: Operator) -> list[int]:
 
 
 def _integer_operators(graph: LiteGraph) -> list[Operator]:
-    chosen, integer = [], set()
+    chosen = []
+    integer: set[int] = set()
     for operator in graph.operators:
         kind, shapes = graph.kind(operator), [tuple(graph.tensors[t].shape) for t in _activations(graph, operator)]
         if kind not in _VERSIONS or any(graph.constant(t) is not None for t in _activations(graph, operator)):
@@ -89,7 +91,7 @@ def _grids(graph: LiteGraph, chosen: list[Operator], statistics: dict[int, Stati
     def trust(tensor: int) -> tuple[float, float]:
         return _LARGE_MAP if np.prod(graph.tensors[tensor].shape[1:3]) >= 28 * 28 else _SMALL_MAP
 
-    channels = {}
+    channels: dict[int, np.ndarray] = {}
     for group in _tied(list(statistics), copies + ties[Op.ADD]):  # only a convolution can change a channel's scale
         peaks = [np.maximum(highs[tensor], -lows[tensor]) for tensor in group]
         if len(set(map(len, peaks))) > 1:  # shortcut A has added channels
@@ -97,7 +99,7 @@ def _grids(graph: LiteGraph, chosen: list[Operator], statistics: dict[int, Stati
         else:
             shared = np.max([peak / (peak.max() or 1) for peak in peaks], 0)
             channels |= dict.fromkeys(group, np.maximum(shared, 0.03) ** trust(group[-1])[0])
-    grids = {}
+    grids: dict[int, _Grid] = {}
     for group in _tied(list(statistics), copies):
         low, high = (
             min((lows[t] / channels[t]).min() for t in group),
@@ -176,8 +178,7 @@ class _Rewriter:
 
     def _convolution(self, operator: Operator, source: int, result: int) -> None:
         graph, given, taken = self.graph, self.grids[source], self.grids[result]
-        kernel, bias = (graph.constant(tensor) for tensor in operator.inputs[1:3])
-        assert kernel is not None and bias is not None
+        kernel, bias = (np.asarray(graph.constant(tensor)) for tensor in operator.inputs[1:3])
         axis = 3 if graph.kind(operator) == Op.DEPTHWISE_CONV_2D else 0
         kernel = kernel.swapaxes(0, axis)  # [filters, height, width, the inputs of one group]
 

@@ -45,7 +45,7 @@ def export(
         bfloat16: the SavedModel's convolutions run in bfloat16, for CPUs that have instructions for it.
         class_ids, pixel_max: see `Classifier.from_model`.
     """
-    for name in formats or [None]:
+    for name in formats or [""]:
         check_choice("a format", name, FORMATS)
     check_range("verify_images", verify_images, 1, 10_000, whole=True)
     folder = Path(out).expanduser()
@@ -61,8 +61,9 @@ def export(
     graphs: dict[str, Callable[[], LiteGraph]] = {
         "float32": lambda: LiteGraph(float32()),
         "float16": lambda: tflite.to_float16(float32()),
-        "int8": lambda: quantize(float32(), samples.calibration),
     }
+    if (calibration := samples.calibration) is not None:
+        graphs["int8"] = lambda: quantize(float32(), calibration)
     report: dict[str, Any] = {
         "model": classifier.model.name,
         "class_ids": classifier.class_ids,
@@ -143,9 +144,9 @@ def _publish(
         f"earlier {i}": digest for i, digest in enumerate((earlier or {}).get("sha256", {}).values())
     }
     files.write_json("export", folder / REPORT, report | {"sha256": both})
-    for path in _replaced_files(folder):
-        if path.relative_to(folder).as_posix() not in paths:
-            path.unlink()
+    for old in _replaced_files(folder):
+        if old.relative_to(folder).as_posix() not in paths:
+            old.unlink()
     locations.write_held_out(folder, classifier.held_out)
     for path in paths:
         files.publish(drafts / path, folder / path)

@@ -43,12 +43,12 @@ def choose_samples(predictor: Predictor, data: Source | None, count: int) -> Sam
         else:
             taken = min(len(rows) // 2, CALIBRATION_IMAGES)
             calibration, rows = _load(split, rows[:taken], crop)[0], rows[taken:]
-        pixels, rows = _load(split, rows[:count], crop)
+        pixels, kept = _load(split, rows[:count], crop)
     if not len(pixels):
         raise UserError(f"none of the chosen images of {dataset.location} is readable")
     seen = {image.tobytes() for image in pixels}
     calibration = [image for image in calibration if image.tobytes() not in seen]
-    return Samples(_varied(calibration), np.stack(pixels), None if labels is None else labels[rows], name)
+    return Samples(_varied(calibration), np.stack(pixels), None if labels is None else labels[kept], name)
 
 
 def _spread(split: Split) -> np.ndarray:
@@ -79,7 +79,7 @@ def _varied(images: list[np.ndarray]) -> np.ndarray | None:
     random = np.random.default_rng(0)
     extra = []
     for image in images * (math.ceil(32 / len(images)) - 1):
-        changed = np.rot90(image[:, :: random.choice([-1, 1])], random.integers(4))[..., random.permutation(3)]
+        changed = np.rot90(image[:, :: random.choice([-1, 1])], int(random.integers(4)))[..., random.permutation(3)]
         contrasted = (changed - 128.0) * random.uniform(0.8, 1.6) + random.uniform(90, 166)
         extra.append(contrasted.clip(0, 255).astype(np.uint8))
     return np.stack(images + extra)

@@ -47,14 +47,14 @@ class Verifier:
 
     def check(self, path: Path, exact: bool) -> dict[str, Any]:
         """The artifact's line of the report. Its `problem` is None if it passed."""
+        scores: Scorer
         if path.is_dir():
             signatures = load_signatures(path)
 
-            def scores(images: np.ndarray) -> np.ndarray:
-                return signatures["pixels"](images)["probabilities"]
+            scores = signatures["pixels"].probabilities
 
             encoded = self._encoded_images()
-            served = signatures["serving_default"](encoded)["probabilities"]
+            served = signatures["serving_default"].probabilities(encoded)
             drift = np.abs(served - self.source(np.stack(list(map(self.crop.pixels, encoded))))).max()
         else:
             scores, drift = open_tflite(path).scores, 0.0

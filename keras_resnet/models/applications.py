@@ -92,7 +92,13 @@ def create_model(
         if source:
             if not Path(source).is_file():
                 raise UserError(f"the weights file {source} does not exist")
-            network.load_weights(source)
+            try:
+                network.load_weights(source)
+            except (ValueError, OSError) as error:
+                reason = str(error).strip().partition("\n")[0]
+                raise UserError(
+                    f"{source} does not fit {model} with {network.output_shape[-1]} outputs: {reason}"
+                ) from None
     else:
         model, checkpoint = find_weights(model, source)
         if options.get("version") == "v1" and not model.startswith(("resnet18", "resnet34")):

@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
+from keras_resnet.models import winograd
+
 Pair = tuple[int, int]
 _DENSE_CHANNELS = 64
 
@@ -80,6 +82,12 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
     options = {"strides": (1, *strides, 1), "padding": padding}
     if None in x.shape[1:] or not record.should_record_backprop([kernel]):
         return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
+
+    count, height, width, _ = x.shape
+    ordinary = tuple(strides) == (1, 1) and kernel.shape[:2] == (3, 3) and padding == "SAME" and x.dtype == tf.float32
+    # Winograd's transforms cost more than they save on few channels or positions.
+    if ordinary and min(kernel.shape[2:]) >= 128 and min(height, width) >= 7 and (count or 16) * height * width >= 750:
+        return winograd.convolution(x, kernel)
 
     @tf.custom_gradient
     def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:

@@ -19,11 +19,12 @@ from keras_resnet.models.applications import KERAS_FILES, create_model, find_wei
 from keras_resnet.models.architectures import architecture
 from keras_resnet.training.recipes import Recipe
 
+_WORDS = ("imagenet", "none")  # never paths, although many people have a folder called imagenet
 _FROM_SCRATCH = 500_000  # images, from which pretrained weights are no longer the default
 
 
 def _is_stored_model(weights: str) -> bool:
-    return weights.endswith(".keras") or Path(weights).is_dir()
+    return weights not in _WORDS and (weights.endswith(".keras") or Path(weights).is_dir())
 
 
 def model_settings(settings: dict[str, Any], data: Dataset) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def model_settings(settings: dict[str, Any], data: Dataset) -> dict[str, Any]:
     model, weights = settings.get("model"), settings.get("weights")
     weights = weights and ("none" if str(weights).lower() == "none" else str(weights))
     size = None
-    if weights and Path(weights).expanduser().exists():
+    if weights and weights not in _WORDS and Path(weights).expanduser().exists():
         weights = str(Path(weights).expanduser().resolve())
     if weights and _is_stored_model(weights):
         earlier = Classifier.load(weights)
@@ -71,7 +72,10 @@ def initial_classifier(recipe: Recipe, data: Dataset) -> Classifier:
             weights=None if stored or recipe.weights == "none" else recipe.weights,
             input_shape=(recipe.image_size, recipe.image_size, 3),
             classes=len(data.class_ids),
-            **{key: getattr(recipe, key) or None for key in ("shortcut", "span", "stochastic_depth", "zero_init")},
+            shortcut=recipe.shortcut,
+            span=recipe.span,
+            stochastic_depth=recipe.stochastic_depth,
+            zero_init=recipe.zero_init,
         )
     finally:
         random.setstate(state)

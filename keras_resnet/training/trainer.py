@@ -56,7 +56,7 @@ def train(
         stored = run.stored()
         recipe, reason = choose_recipe(settings, dataset, replicas, stored)
         dataset = dataset.with_side(*recipe.sides(recipe.image_size))
-        record = {"recipe": asdict(recipe), "given": sorted(settings), "data": _data_record(dataset)}
+        record: dict[str, Any] = {"recipe": asdict(recipe), "given": sorted(settings), "data": _data_record(dataset)}
         if stored:
             _refuse_changes(stored, record, run.folder)
             if "results" in stored:

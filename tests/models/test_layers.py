@@ -61,7 +61,7 @@ def test_fused_batch_norm_equals_the_stock_one(training, trainable, policy, tole
 )
 @pytest.mark.parametrize("size", [1, 3])
 def test_tuned_convolution_equals_the_stock_one(channels, options, size):
-    x = RANDOM.normal(0, 1, (2, 7, 6, channels)).astype(np.float32)
+    x = RANDOM.normal(0, 1, (2, 9, 7, channels)).astype(np.float32)
     assert_same(
         keras.layers.Conv2D(2 * channels, size, **options), layers.Conv2D(2 * channels, size, **options), x, 1e-4, True
     )

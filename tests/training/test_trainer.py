@@ -3,6 +3,7 @@ import errno
 import random
 import shlex
 from html.parser import HTMLParser
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -91,7 +92,9 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run, photos, tmp_path, mon
     np.testing.assert_array_equal(weights_of(tmp_path), weights_of(run))
 
 
-def test_finetune_stops_at_the_head_when_that_is_enough(photos, tmp_path):
+def test_finetune_stops_at_the_head_when_that_is_enough(photos, tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("home"))
+    Path("imagenet").mkdir()  # is not what weights="imagenet" means
     model = train(photos, tmp_path, model="resnet18", image_size=72).model
     record = read_run(tmp_path)
     assert [row["phase"] for row in record["history"]] == ["head"] and record["results"]["validation"]["top1"] == 1
