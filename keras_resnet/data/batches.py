@@ -58,7 +58,7 @@ class TrainingBatches:
         self.split, self.classes, self.batch_size, self.size = split, classes, batch_size, crop.size
         self.settings, self.seed, self.fill = settings, seed, fill
         self.steps_per_epoch = math.ceil(len(split) / batch_size)
-        self._labels = split.labels
+        self.labels = split.labels
         self._whole = CentreCrops(split, crop) if settings.crop == "shift" else None
         self._order = lru_cache(2)(lambda epoch: self._random(0, epoch).permutation(len(split)))
         self._mirrored = self._random(1, 0).random(len(split)) < 0.5
@@ -98,7 +98,7 @@ class TrainingBatches:
         """Augments cropped and flipped images, and adds their class probabilities `[batch, classes]`."""
         random = self._random(3, step, part)
         pixels = augmentation.vary(self.settings, pixels, random)
-        return augmentation.mix(self.settings, pixels, self._labels[rows], self.classes, random)
+        return augmentation.mix(self.settings, pixels, self.labels[rows], self.classes, random)
 
     def batch(self, step: int, part: int = 0, parts: int = 1) -> tuple[np.ndarray, np.ndarray]:
         rows, boxes, flips = self.plan(step, part, parts)

@@ -1,6 +1,8 @@
 """Feeds batches through tf.data. TensorFlow decodes just the cropped part of each JPEG, outside the GIL."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from keras_resnet.images import THUMBNAIL, Crop
 
 _REDUCTIONS = (1, 2, 4, 8)  # what libjpeg can leave out while it decodes
 _RAW = len(_REDUCTIONS)
+_BATCH_TYPES = [tf.uint8, tf.float32]
 unconverted = tf.autograph.experimental.do_not_convert
 
 
@@ -44,49 +47,64 @@ def eval_batches(split: Split, batch_size: int, crop: Crop) -> tf.data.Dataset:
         return tf.ensure_shape(pixels, (None, crop.size, crop.size, 3)), labels
 
     rows = tf.data.Dataset.from_tensor_slices((np.arange(len(split)), split.labels)).batch(batch_size)
-    return rows.map(unconverted(load), tf.data.AUTOTUNE, deterministic=True).prefetch(2)
+    return _mapped(rows, load).prefetch(2)
 
 
 def feed(batches: TrainingBatches, places: tf.data.Dataset, parts: int = 1) -> tf.data.Dataset:
     """(uint8 images, class probabilities) for each (step, part) of `places`, a batch having `parts` parts."""
-    size = batches.size
-    count = batches.batch_size // parts if batches.fill else None
+    size, count = batches.size, batches.batch_size // parts
 
-    def read(step: np.int64, part: np.int64) -> tuple[np.ndarray, ...]:
-        rows, boxes, flips = batches.plan(int(step), int(part), parts)
-        plain = batches.split.index["plain"][rows]
-        data = [
-            batches.split.read(row) if is_plain else batches.cut(row, box).tobytes()
-            for row, box, is_plain in zip(rows, boxes, plain, strict=True)
-        ]
-        # Decoding a large crop at a fraction of its size is faster, and keeps the resizing from aliasing.
-        way = np.log2(np.maximum(boxes[:, 2:].min(1) / size, 1)).astype(np.int32).clip(0, _RAW - 1)
-        return rows, np.array(data, object), boxes >> way[:, None], np.where(plain, way, np.int32(_RAW)), flips
+    def shaped(pixels: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        known = count if batches.fill else None
+        return tf.ensure_shape(pixels, (known, size, size, 3)), tf.ensure_shape(targets, (known, batches.classes))
 
-    def decode(data: tf.Tensor, box: tf.Tensor, way: tf.Tensor, flip: tf.Tensor) -> tf.Tensor:
-        def jpeg(ratio: int) -> tf.Tensor:
-            pixels = tf.io.decode_and_crop_jpeg(data, box, 3, ratio, fancy_upscaling=False, dct_method="INTEGER_FAST")
-            resized = tf.raw_ops.ResizeBilinear(images=pixels[None], size=(size, size), half_pixel_centers=True)
-            return tf.reshape(tf.cast(resized + 0.5, tf.uint8), (size, size, 3))
+    def whole(step: tf.Tensor, part: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return shaped(*tf.numpy_function(lambda s, p: batches.batch(int(s), int(p), parts), [step, part], _BATCH_TYPES))
 
-        ways = [lambda ratio=ratio: jpeg(ratio) for ratio in _REDUCTIONS]
-        pixels = tf.switch_case(way, [*ways, lambda: tf.reshape(tf.io.decode_raw(data, tf.uint8), (size, size, 3))])
-        return tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)
+    def read(step: tf.Tensor, part: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        types = [tf.string, tf.int32, tf.int32, tf.bool, tf.int64]
+        columns = tf.numpy_function(lambda s, p: _read(batches, int(s), int(p), parts), [step, part], types)
+        return tuple(map(tf.ensure_shape, columns, [[None], [None, 4], [None], [None], [None, 3]]))
 
-    def load(step: tf.Tensor, part: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if batches.settings.crop == "shift":
-            pixels, targets = tf.numpy_function(
-                lambda s, p: batches.batch(int(s), int(p), parts), [step, part], [tf.uint8, tf.float32]
-            )
-        else:
-            rows, *plan = tf.numpy_function(read, [step, part], [tf.int64, tf.string, tf.int32, tf.int32, tf.bool])
-            plan = [tf.ensure_shape(t, s) for t, s in zip(plan, [[None], [None, 4], [None], [None]], strict=True)]
-            pixels = tf.map_fn(lambda one: decode(*one), plan, fn_output_signature=tf.uint8)
-            pixels, targets = tf.numpy_function(
-                lambda x, r, s, p: batches.finish(x, r, int(s), int(p)),
-                [pixels, rows, step, part],
-                [tf.uint8, tf.float32],
-            )
-        return tf.ensure_shape(pixels, (count, size, size, 3)), tf.ensure_shape(targets, (count, batches.classes))
+    def finish(pixels: tf.Tensor, origins: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if not batches.settings.goes_beyond_cropping:  # which spares the pixels a trip through Python
+            return shaped(pixels, tf.one_hot(tf.gather(batches.labels, origins[:, 0]), batches.classes))
+        return shaped(
+            *tf.numpy_function(lambda x, o: batches.finish(x, o[:, 0], *o[0, 1:]), [pixels, origins], _BATCH_TYPES)
+        )
 
-    return places.map(unconverted(load), tf.data.AUTOTUNE, deterministic=True)
+    if batches.settings.crop == "shift":
+        return _mapped(places, whole)
+    images = _mapped(_mapped(places, read).unbatch(), lambda *image: (_decode(*image[:-1], size), image[-1]))
+    options = tf.data.Options()
+    options.threading.max_intra_op_parallelism = 1  # the images run side by side, so splitting one only costs
+    return _mapped(images.batch(count), finish).with_options(options)
+
+
+def _mapped(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    return dataset.map(unconverted(function), tf.data.AUTOTUNE, deterministic=True)
+
+
+def _read(batches: TrainingBatches, step: int, part: int, parts: int) -> tuple[np.ndarray, ...]:
+    """For each image, the arguments of `_decode`, and its (row, step, part). Pillow crops all but plain JPEGs."""
+    rows, boxes, flips = batches.plan(step, part, parts)
+    plain = batches.split.index["plain"][rows]
+    data = [
+        batches.split.read(row) if is_plain else batches.cut(row, box).tobytes()
+        for row, box, is_plain in zip(rows, boxes, plain, strict=True)
+    ]
+    # Decoding a large crop at a fraction of its size is faster, and keeps the resizing from aliasing.
+    way = np.log2(np.maximum(boxes[:, 2:].min(1) / batches.size, 1)).astype(np.int32).clip(0, _RAW - 1)
+    origins = np.stack(np.broadcast_arrays(rows, step, part), 1)
+    return np.array(data, object), boxes >> way[:, None], np.where(plain, way, np.int32(_RAW)), flips, origins
+
+
+def _decode(data: tf.Tensor, box: tf.Tensor, way: tf.Tensor, flip: tf.Tensor, size: int) -> tf.Tensor:
+    def jpeg(ratio: int) -> tf.Tensor:
+        pixels = tf.io.decode_and_crop_jpeg(data, box, 3, ratio, fancy_upscaling=False, dct_method="INTEGER_FAST")
+        resized = tf.raw_ops.ResizeBilinear(images=pixels[None], size=(size, size), half_pixel_centers=True)
+        return tf.reshape(tf.cast(resized + 0.5, tf.uint8), (size, size, 3))
+
+    ways = [partial(jpeg, ratio) for ratio in _REDUCTIONS]
+    pixels = tf.switch_case(way, [*ways, lambda: tf.reshape(tf.io.decode_raw(data, tf.uint8), (size, size, 3))])
+    return tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)

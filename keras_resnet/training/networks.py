@@ -1,5 +1,6 @@
 """The network that a run starts from."""
 
+import itertools
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -84,12 +85,22 @@ def initial_classifier(recipe: Recipe, data: Dataset) -> Classifier:
         crop = _continue_from(network, recipe.weights, data)
     crop = replace(crop, size=recipe.image_size) if crop else Crop.default(recipe.image_size)
     if recipe.weights == "none":
+        _scale_branches(network, recipe.branch_scale)
         split = data.split("train")  # stored in a random order, so its first images are a fair sample
         sample = CentreCrops(split, replace(crop, size=32))[
             np.arange(min(len(split), 1024 if crop.size <= THUMBNAIL else 128))
         ]
         provenance.set_normalization(network, sample.mean((0, 1, 2)), np.maximum(sample.std((0, 1, 2)), 1))
     return Classifier(network, data.class_ids, crop, data.held_out)
+
+
+def _scale_branches(network: keras.Model, scale: float) -> None:
+    """Scales the last BatchNorm of each residual branch. Pre-activation branches end without one."""
+    names = {layer.name: layer for layer in network.layers}
+    for block in (name.removesuffix("_add") for name in names if name.endswith("_add")):
+        if f"{block}_out" in names:
+            last = next(names[f"{block}_bn{i}"] for i in itertools.count(1) if f"{block}_bn{i + 1}" not in names)
+            last.gamma.assign(last.gamma * scale)
 
 
 def head_of(network: keras.Model) -> keras.layers.Dense:

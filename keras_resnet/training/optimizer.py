@@ -33,7 +33,7 @@ def orthogonalized(matrix: Any) -> Any:
     tall = matrix.shape[0] > matrix.shape[1]
     x = ops.transpose(matrix) if tall else matrix
     x = x / (_norm(x) + 1e-12)
-    for _ in range(3):
+    for _ in range(5):
         gram = x @ ops.transpose(x)
         x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.7750 * gram) @ x
     return ops.transpose(x) if tall else x
@@ -83,6 +83,11 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
         if "sum" in slots:
             gradient = old["sum"] + gradient / recipe.accumulate
         orthogonal = self._trainable_variables[index].path in self._orthogonal
+        if recipe.optimizer == "muon" and not orthogonal:
+            is_offset = (
+                self._trainable_variables[index].name == "beta"
+            )  # these gain from a higher rate (arXiv 2404.00498)
+            learning_rate = learning_rate * recipe.sgd_rate_ratio * (4 if is_offset else 1)
         new_weight, new = self._updated(weight, gradient, old, learning_rate, orthogonal)
         if "average" in slots:  # the first update has the share 1, so the average has no bias towards zero
             share = ops.maximum(1 / self._updates(), min(1 / (recipe.average * recipe.steps), 1.0))
@@ -115,8 +120,6 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
             count = self._updates()
             direction = velocity / (1 - momentum**count) / (ops.sqrt(square / (1 - 0.999**count)) + 1e-8)
             return weight - rate * (direction + decay * weight), {"velocity": velocity, "square": square}
-        if recipe.optimizer == "muon":
-            rate = rate * recipe.sgd_rate_ratio
         # The rate is inside the velocity, as in the authors' Caffe.
         step = rate * (gradient + decay * weight if decay else gradient)
         velocity = momentum * old["velocity"] + step

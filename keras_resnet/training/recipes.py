@@ -24,6 +24,7 @@ class Recipe(Augmentation):
     span: int | None = setting(None, "how many layers a shortcut skips, in place of the model's own")
     stochastic_depth: float = setting(0.0, "how often the last block is dropped")
     zero_init: bool = setting(False, "start each residual branch at zero")
+    branch_scale: float = setting(1.0, "without pretrained weights, how strong each residual branch starts")
     image_size: int = setting(224, "the side of the network's input")
 
     epochs: int = setting(1, "passes over the training images")
@@ -64,7 +65,7 @@ class Recipe(Augmentation):
             check_range(name, getattr(self, name), 1, highest, whole=True)
         check_range("image_size", self.image_size, 8, 4096, whole=True)
         check_range("seed", self.seed, 0, 2**31 - 1, whole=True)
-        for name in ("learning_rate", "sgd_rate_ratio", "weight_decay"):
+        for name in ("learning_rate", "sgd_rate_ratio", "weight_decay", "branch_scale"):
             check_range(name, getattr(self, name), 0, 10**9)
         for name in ("momentum", "warmup", "label_smoothing", "average", "stochastic_depth", "validation_fraction"):
             check_range(name, getattr(self, name), 0, 0.999)
@@ -81,7 +82,8 @@ _PHOTOS: dict[str, dict[str, Any]] = {
                "warmup": 0.025, "label_smoothing": 0.1, "mixup": 0.2, "cutmix": 1.0, "trivial_augment": True,
                "erasing": 0.1, "average": 0.02, "zero_init": True},
     "fast": {"epochs": 30, "batch_size": 64, "learning_rate": 0.02, "optimizer": "muon", "sgd_rate_ratio": 2.5,
-             "schedule": "linear", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate"},
+             "schedule": "linear", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate",
+             "momentum": 0.8, "branch_scale": 0.4},
     "finetune": {"epochs": 8, "batch_size": 32, "learning_rate": 3e-4, "optimizer": "adamw", "weight_decay": 0.01,
                  "warmup": 0.1, "min_area": 0.35, "unfreeze": "auto"},
 }  # fmt: skip
@@ -144,6 +146,8 @@ def resolve(settings: dict[str, Any], images: int, replicas: int) -> Recipe:
     values |= {"batch_size": batch, **settings}
     values.setdefault("steps", values["epochs"] * per_epoch)
     values["epochs"] = math.ceil(values["steps"] / per_epoch)
+    if name == "fast" and "shift" not in settings and values["epochs"] <= 4:
+        values["shift"] = 1  # too short a run to overfit
     if name == "paper" and "warmup" not in settings and (batch > reference or _depth(settings["model"]) >= 110):
         # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too.
         values["warmup"] = min(max(400, 5 * per_epoch * (batch > reference)) / values["steps"], 0.2)
