@@ -15,7 +15,7 @@ from benchmarks.harness import CLI, PEERS, Bench, Results, race_commands, race_f
 from keras_resnet import imagenet
 from keras_resnet.deploy.samples import choose_samples
 from keras_resnet.predictors import open_predictor, open_tflite
-from keras_resnet.serving_loader import load_signatures
+from keras_resnet.serving_loader import Signature, load_signatures
 
 
 def _stock_file(bench: Bench, name: str) -> Path:
@@ -24,6 +24,11 @@ def _stock_file(bench: Bench, name: str) -> Path:
     if not path.exists():
         keras_resnet.load(name).save(path)
     return path
+
+
+def _burst(signature: Signature, pixels: np.ndarray, calls: int) -> None:
+    for _ in range(calls):
+        signature(pixels)
 
 
 def saved_model(bench: Bench) -> Results:
@@ -50,11 +55,12 @@ def saved_model(bench: Bench) -> Results:
     results: Results = {
         "agreement": {name: np.mean(found == answers["model.export"]) for name, found in answers.items()}
     }
-    for batch, rounds in ((1, 40), (32, 2)):
+    for batch, calls in ((1, 20), (32, 1)):  # in bursts, since a server does not change models between requests
         times = race_functions(
-            {name: partial(signature, pixels[:batch]) for name, signature in signatures.items()}, rounds * bench.rounds
+            {name: partial(_burst, signature, pixels[:batch], calls) for name, signature in signatures.items()},
+            3 * bench.rounds,
         )
-        results[f"batch {batch}"] = {name: 1000 * seconds for name, seconds in times.items()}
+        results[f"batch {batch}"] = {name: 1000 * seconds / calls for name, seconds in times.items()}
     return results
 
 

@@ -55,3 +55,9 @@ def test_a_mistake_gets_one_line(arguments, message, photos, tmp_path):
     done = cli(*arguments.format(tmp=tmp_path, photos=photos).split(), check=False)
     assert done.returncode and not done.stdout and len(done.stderr.splitlines()) == 1 and message in done.stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_models_lists_costs_and_weights():
+    rows = {name: rest for name, *rest in map(str.split, cli("models").stdout.splitlines())}
+    assert rows["resnet18"] == ["224", "11,689,512", "1.81e9", "a1_in1k", "(71.5%)"]
+    assert rows["resnet1202"][:2] == ["32", "19,421,274"]

@@ -140,12 +140,11 @@ def export(labels: str | None = None, **options: Any) -> None:
 
 
 def models() -> None:
-    from keras_resnet.models.architectures import LISTED
     from keras_resnet.models.checkpoints import checkpoints_of
+    from keras_resnet.models.cost import listed_costs
 
     rows = [("model", "input", "parameters", "multiply-adds", "weights (ImageNet top-1)")]
-    for name in LISTED:
-        cost = keras_resnet.cost(name)
+    for name, cost in listed_costs().items():
         weights = ", ".join(f"{c.name.partition('.')[2]} ({c.top1:.1f}%)" for c in checkpoints_of(name))
         rows.append((name, str(cost.image_size), f"{cost.parameters:,}", f"{cost.multiply_adds / 1e9:.2f}e9", weights))
     _print_table(rows, text_columns=(0, 4))

@@ -8,12 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from keras_resnet import images
 from keras_resnet.data.catalog import Blob, Catalog, clean, stem
 from keras_resnet.data.folders import split_named
 from keras_resnet.data.listing import TABLE_SUFFIXES
 from keras_resnet.errors import UserError, some
+
+Rows = list[tuple[int, list[str]]]  # with their line numbers
 
 _SEPARATORS = ",;\t| "
 _SAMPLE_ROWS = 200
@@ -86,61 +89,70 @@ def _is_folder(catalog: Catalog, name: str) -> bool:
     return bool(catalog.db.execute("SELECT 1 FROM folder_names WHERE name = ?", (name,)).fetchone())
 
 
-def _recognise(catalog: Catalog, name: str, blob: Blob) -> Table | None:
-    """The table in this file, if one of its columns names images."""
-    best: tuple[tuple[int, int], str, int, list[tuple[int, list[str]]]] | None = None
+class _FileColumn(NamedTuple):
+    score: int
+    separator: str
+    column: int
+    rows: Rows  # the sample
+    hits: list[str]  # its cells that name an image
+
+
+def _file_column(catalog: Catalog, name: str, blob: Blob) -> _FileColumn | None:
+    found = []
     for separator in _SEPARATORS:
         rows = list(islice(_rows(name, blob, separator, "replace"), _SAMPLE_ROWS))
-        hits: dict[int, list[str]] = {}
-        for _, cells in rows:
-            for column, cell in enumerate(cells[:100]):
-                if _matches(catalog, cell, name):
-                    hits.setdefault(column, []).append(cell)
-        for column, cells in hits.items():
-            # Where files are numbered, row numbers and labels look like file names too; the header then decides.
-            title = next((_key(row[column]) for _, row in rows if len(row) > max(column, 1)), None)
-            rank = 2 if images.has_image_suffix(cells[0]) else 1 if title and _FILE_HEADER.fullmatch(title) else 0
-            score = (len(set(cells)) * (1 + rank), any(len(row) > 1 for _, row in rows))
-            if best is None or score > best[0]:
-                best = score, separator, column, rows
-    if best is None:
+        widths = [len(cells) for _, cells in rows]
+        for column in range(min(max(widths), 100) if max(widths, default=0) > 1 else 0):
+            cells = [cells[column] for _, cells in rows if len(cells) > column]
+            if hits := [cell for cell in cells if _matches(catalog, cell, name)]:
+                # Where files are numbered, row numbers and labels look like file names too; the title then decides.
+                titled = any(_FILE_HEADER.fullmatch(_key(cell)) for cell in cells[:10] if cell)
+                weight = 4 if images.has_image_suffix(hits[0]) else 2 if titled else 1
+                found.append(_FileColumn(weight * len(set(hits)), separator, column, rows, hits))
+    if not found:
         return None
-    _, separator, column, rows = best
-    start = next(
-        i for i, (_, cells) in enumerate(rows) if len(cells) > column and _matches(catalog, cells[column], name)
-    )
-    used = {i for _, cells in rows[start:] for i, cell in enumerate(cells) if cell}
+    best = max(found, key=lambda candidate: candidate.score)
+    for other in found:
+        alike = other.separator == best.separator and other.score > 0.9 * best.score
+        if alike and list(map(stem, other.hits)) != list(map(stem, best.hits)):
+            raise UserError(
+                f"in {name}, columns {best.column + 1} and {other.column + 1} could both name the images; keep one"
+            )
+    return best
+
+
+def _header(rows: Rows, start: int, column: int) -> tuple[int, list[str]]:
+    """The first line of data, and the titles above it, if any. `rows[start]` is the first that names an image."""
     above = [(line, list(map(_key, cells))) for line, cells in rows[:start] if len(cells) > column]
-    titled = [(line, keys) for line, keys in above if set(keys) & set(_LABEL_HEADERS)] or [
-        (line, keys) for line, keys in above if sum(map(bool, keys)) > 1 and not images.has_image_suffix(keys[column])
-    ]
-    header_line, header = titled[-1] if titled else (0, [])
-    if (
-        header
-        and len(rows[start][1]) == len(header) + 1
-        and column
-        and all(len(cells) > len(header) for _, cells in rows[start:])
-    ):
+    missing = [line for line, keys in above if images.has_image_suffix(keys[column])]
+    titled = [(line, keys) for line, keys in above if set(keys) & set(_LABEL_HEADERS)]
+    titled = titled or [(line, keys) for line, keys in above if sum(map(bool, keys)) > 1 and line not in missing]
+    if not titled:
+        return min([rows[start][0], *missing]), []
+    line, header = titled[-1]
+    if column and all(len(cells) == len(header) + 1 for _, cells in rows[start:]):
         header.insert(0, "")  # R writes no title above its row names
-    used = {i for i in used if i < len(header)} if header else used
-    others = sorted(used - {column})
-    split_column = next(
-        (i for i in others if header and header[i] in _SPLIT_HEADERS and _split_in(rows[start][1], i)), None
-    )
-    others = [i for i in others if i != split_column and (not header or header[i] not in ("", "index", "unnamed:0"))]
-    named = [i for title in _LABEL_HEADERS for i in others if header and header[i] == title]
-    label_column = named[0] if named else others[0] if len(others) == 1 else None
-    if label_column is None and not others:
+    return line + 1, header
+
+
+def _recognise(catalog: Catalog, name: str, blob: Blob) -> Table | None:
+    """The table in this file, if one of its columns names images and another could hold labels."""
+    if (found := _file_column(catalog, name, blob)) is None:
         return None
-    first_line = (
-        header_line + 1
-        if header
-        else min(
-            line
-            for line, cells in rows
-            if line >= rows[start][0] or (len(cells) > column and images.has_image_suffix(cells[column]))
-        )
-    )
+    _, separator, column, rows, hits = found
+    start = next(i for i, (_, cells) in enumerate(rows) if cells[column : column + 1] == hits[:1])
+    first_line, header = _header(rows, start, column)
+    data = [cells for _, cells in rows[start:]]
+    others = sorted({i for cells in data for i, cell in enumerate(cells) if cell} - {column})
+    split_column, named = None, []
+    if header:
+        others = [i for i in others if i < len(header) and header[i] not in ("", "index", "unnamed:0")]
+        split_column = next((i for i in others if _holds_splits(header[i], data, i)), None)
+        others = [i for i in others if i != split_column]
+        named = [i for title in _LABEL_HEADERS for i in others if header[i] == title]
+    if not others:
+        return None
+    label_column = named[0] if named else others[0] if len(others) == 1 else None
     return Table(name, blob, separator, first_line, column, label_column, split_column, header)
 
 
@@ -151,6 +163,11 @@ def _key(title: str) -> str:
 def _split_in(cells: list[str], column: int) -> str | None:
     cell = cells[column].lower() if column < len(cells) else ""
     return {"true": "validation", "false": "train"}.get(cell) or split_named(cell)
+
+
+def _holds_splits(title: str, rows: list[list[str]], column: int) -> bool:
+    """A column called "set" or "dataset" may hold other things; one called "split" must hold splits."""
+    return title == "split" or (title in _SPLIT_HEADERS and any(_split_in(cells, column) for cells in rows))
 
 
 def find_tables(catalog: Catalog) -> list[Table]:

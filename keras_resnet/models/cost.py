@@ -1,11 +1,15 @@
 """What a network costs, counted on its real graph."""
 
+import json
 import math
 from typing import NamedTuple
 
 import keras
 
+from keras_resnet import __version__, files
+from keras_resnet.console import progress
 from keras_resnet.models.applications import create_model
+from keras_resnet.models.architectures import LISTED
 from keras_resnet.models.layers import all_layers
 
 
@@ -26,3 +30,13 @@ def cost(model: keras.Model | str) -> Cost:
         if isinstance(layer, keras.layers.Conv2D | keras.layers.Dense)
     )
     return Cost(sum(math.prod(w.shape) for w in model.trainable_weights), multiply_adds, model.input_shape[1])
+
+
+def listed_costs() -> dict[str, Cost]:
+    """Of each listed architecture. Building them all takes a while, so the counts are cached."""
+    path = files.cache_folder() / f"costs-{__version__}.json"
+    known = json.loads(path.read_bytes()) if path.is_file() else {}
+    if missing := [name for name in LISTED if name not in known]:
+        known |= {name: cost(name) for name in progress("Counting", len(missing), "networks", iterable=missing)}
+        files.write_text(path, json.dumps(known))
+    return {name: Cost(*known[name]) for name in LISTED}

@@ -100,6 +100,8 @@ TABLES = {
     "no header": "images/1.jpg cat\nimages/2.jpg dog\nimages/3.jpg cat\n",
     "pandas index": ",image,animal\n1,2.jpg,dog\n2,3.jpg,cat\n3,1.jpg,cat\n",
     "index and bare names": ",id,label\n1,2,dog\n2,3,cat\n3,1,cat\n",
+    "title, index and bare names": "Pets,,\n,id,label\n1,2,dog\n2,3,cat\n3,1,cat\n",
+    "R": '"file","label"\n"1","3.jpg","cat"\n"2","2.jpg","dog"\n"3","1.jpg","cat"\n',
     "footer": '"file","label"\n"1.jpg","cat"\n"2.jpg","dog"\n"3.jpg","cat"\nThree in all\n',
 }
 
@@ -134,6 +136,8 @@ def test_class_folders_win_over_a_table_of_other_things(tmp_path):
     [
         ("file,colour,kind\n1.jpg,red,cat\n2.jpg,red,dog\n", "call one of them 'label'"),
         ("file,label\n1.jpg,cat\n1.jpg,dog\n", "line 2 and 'dog' in labels.csv, line 3"),
+        ("file,label,split\n1.jpg,cat,0\n2.jpg,dog,1\n", "line 2: the split must be"),
+        ("id,image,label\n1,2,cat\n2,1,dog\n", "columns 1 and 2 could both"),
         ("file,label\n1.jpg,cat\n2.jpg,Cat\n", "'Cat', 'cat' differ only"),
         ("file,label\n1.jpg,cat, black\n2.jpg,dog\n", "line 2 has more cells"),
         ("file,label\n1.jpg,caf\xe9\n2.jpg,dog\n".encode("latin-1"), "not UTF-8"),
