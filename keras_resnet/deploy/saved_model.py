@@ -42,7 +42,8 @@ def write_saved_model(classifier: Classifier, folder: Path, dtype: str = "float3
     network = classify.get_concrete_function()
     _refuse_unservable(network.graph)
     module = tf.Module()
-    module.unfolded = list(network.variables)
+    used = set(map(id, network.captured_inputs))  # `variables` also lists those that were only read to be folded
+    module.unfolded = [variable for variable in network.variables if id(variable.handle) in used]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), {"serving_default": from_bytes, "pixels": from_pixels}, options)
 

@@ -4,6 +4,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 from tensorflow.core.protobuf import saved_model_pb2
@@ -18,7 +19,7 @@ from keras_resnet.models import rivals
 from keras_resnet.models.layers import precision
 from keras_resnet.predictors import open_tflite
 from keras_resnet.serving_loader import load_signatures
-from tests.helpers import encode, picture, write, write_classes
+from tests.helpers import encode, picture, randomize, write, write_classes
 
 LITE = ("float32", "float16", "int8")
 
@@ -68,6 +69,15 @@ def test_saved_model_is_folded_plain_and_holds_its_weights_once(run, exported):
     ]
     stored = sum(len(node.attr["value"].tensor.tensor_content) for node in nodes if node.op == "Const")
     assert stored == pytest.approx(4 * keras_resnet.cost(keras_resnet.load(run)).parameters, rel=0.03)
+
+
+def test_saved_model_stores_only_the_variables_that_are_not_folded(tmp_path):
+    model = keras.Sequential(
+        [keras.Input((8, 8, 3)), layers.Conv2D(512, 7), layers.PReLU(), layers.Flatten(), layers.Dense(9)]
+    )
+    export(randomize(model), tmp_path, formats=["saved_model"])
+    stored = tf.train.list_variables(str(tmp_path / "saved_model/1/variables/variables"))
+    assert [shape for _, shape in stored if shape] == [[2, 2, 512]]
 
 
 def test_a_new_version_leaves_the_old_and_a_failed_artifact_is_not_published(
