@@ -20,7 +20,7 @@ from keras_resnet.deploy.rounding import round_kernel
 Operator: TypeAlias = schema.OperatorT
 # How far the channels' peaks are levelled (an exponent), and the headroom above them. A small map shows few
 # values in each image, so new images often pass its measured peaks, and clipping costs more than a coarse step.
-_LARGE_MAP, _SMALL_MAP = (0.75, 1.0), (0.4, 1.25)
+_LARGE_MAP, _SMALL_MAP = (0.85, 1.0), (0.55, 1.4)
 _VERSIONS = {Op.CONV_2D: 3, Op.DEPTHWISE_CONV_2D: 3, Op.ADD: 2, Op.PAD: 2, Op.MAX_POOL_2D: 2}
 _CONVOLUTIONS = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D)
 _SCALE_FREE = (schema.ActivationFunctionType.NONE, schema.ActivationFunctionType.RELU)
