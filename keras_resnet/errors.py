@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 from numbers import Integral, Real
+from signal import SIGINT
 from typing import Any
 
 
@@ -29,7 +30,7 @@ class WorkerLost(UserError):
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work."""
 
-    def __init__(self, signal: int, message: str) -> None:
+    def __init__(self, message: str, signal: int = SIGINT) -> None:
         super().__init__(message)
         self.signal = signal
 

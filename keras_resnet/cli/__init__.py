@@ -45,4 +45,4 @@ def main() -> NoReturn:
 
 
 def _terminate(number: int, _: Any) -> NoReturn:
-    raise Interrupted(number, "stopped")
+    raise Interrupted("stopped", number)

@@ -169,7 +169,7 @@ class _Supervisor(keras.callbacks.Callback):
         if finished or stop or waited >= job.checkpoint_seconds or (epoch_ended and waited > 20 * self.save_cost):
             self._save()
         if stop:
-            raise Interrupted(stop, f"stopped and saved at step {now.step:,}; run the same command again to resume")
+            raise Interrupted(f"stopped and saved at step {now.step:,}; run the same command again to resume", stop)
         if epoch_ended and job.on_epoch:
             job.on_epoch(now.history[-1])
 

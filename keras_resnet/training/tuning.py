@@ -3,8 +3,9 @@
 import os
 import shlex
 import statistics
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import keras_tuner
 import loky
@@ -20,6 +21,7 @@ from keras_resnet.training.replicas import find_replicas
 from keras_resnet.training.runs import Row, Run, read_run
 from keras_resnet.training.trainer import choose_recipe, clean_settings, open_for_training, train
 
+T = TypeVar("T")
 _SEARCH = "search.json"
 _MARGIN = 0.02  # of accuracy, by which a trial may trail before it is stopped
 _Space = dict[str, list[Any]]
@@ -77,7 +79,7 @@ def tune(
     source = os.fspath(dataset.location if isinstance(data, Dataset) else data)
     if not space.keys() & {"weights", "recipe", "optimizer"}:  # otherwise no one set of defaults suits all trials
         first = {name: values[0] for name, values in space.items()}
-        base, _ = choose_recipe(settings | first, dataset, find_replicas())
+        base = _in_own_process(_base_recipe, source, settings | first)
         space = {name: values for name, values in default_space(base).items() if name not in settings} | space
     described = {"settings": settings, "space": space, "data": dataset.digest}
     with files.exclusive(folder):
@@ -138,12 +140,22 @@ class _Tuner(keras_tuner.Tuner):
         say(f"Trial {int(trial.trial_id) + 1}: " + ", ".join(f"{name} {settings[name]}" for name in self.space))
         records = [read_run(run) for run in sorted(self.folder.glob("trial-*")) if (run / "model.keras").exists()]
         curves = [[row["val_accuracy"] for row in record["history"]] for record in records if "history" in record]
-        # A process of its own gives back all that TensorFlow's graphs hold on to.
-        with (
-            stderr_restored() as quiet,
-            loky.ProcessPoolExecutor(1, timeout=10, initializer=quieten if quiet else None) as pool,
-        ):
-            return pool.submit(_run_trial, self.source, self.run_of(trial), settings, curves, os.getpid()).result()
+        return _in_own_process(_run_trial, self.source, self.run_of(trial), settings, curves, os.getpid())
+
+
+def _in_own_process(function: Callable[..., T], *arguments: Any) -> T:
+    """Only the end of a process gives back all the memory that TensorFlow takes, on a GPU too."""
+    with stderr_restored() as quiet:
+        pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=quieten if quiet else None)
+        result = pool.submit(function, *arguments)
+    try:
+        return result.result()
+    finally:
+        pool.shutdown(kill_workers=not result.done())
+
+
+def _base_recipe(source: str, settings: dict[str, Any]) -> Recipe:
+    return choose_recipe(settings, open_for_training(source, settings), find_replicas())[0]
 
 
 class _Oracle(keras_tuner.oracles.RandomSearchOracle):
