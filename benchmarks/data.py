@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import sys
 import tarfile
 import time
 from collections.abc import Callable
@@ -18,6 +19,10 @@ from keras_resnet.data.augmentation import Augmentation, crop_boxes
 from keras_resnet.predictors import open_predictor, score_all
 
 _BATCH, _BATCHES = 50, 40
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"""
 
 
 def _taking(batches: tf.data.Dataset) -> Callable[[], object]:
@@ -126,6 +131,17 @@ def prepare_scale(bench: Bench) -> Results:
     results = {}
     for count in (60_000, 600_000):
         _write_tar(bench.work / "many.tar", originals, count)
-        run = run_command((*CLI, "prepare", bench.work / "many.tar", "--out", bench.work / f"many{count}"))
-        results[str(count)] = {"seconds": run["seconds"], "peak_mb": run["peak_mb"]}
+        run = run_command(
+            (
+                sys.executable,
+                "-c",
+                _PEAK,
+                *CLI,
+                "prepare",
+                bench.work / "many.tar",
+                "--out",
+                bench.work / f"many{count}",
+            )
+        )
+        results[str(count)] = {"seconds": run["seconds"], "peak_mb": int(run["output"].split()[-1])}
     return results

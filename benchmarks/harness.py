@@ -42,11 +42,9 @@ class Bench:
         return {name: (self.peers_python, PEERS / script, *arguments)} if self.peers_python else {}
 
 
-def _start(command: Command, errors: IO[str], **environment: str) -> subprocess.Popen[str]:
+def _start(command: Command, errors: IO[str]) -> subprocess.Popen[str]:
     pipe = subprocess.PIPE
-    return subprocess.Popen(
-        list(map(str, command)), stdin=pipe, stdout=pipe, stderr=errors, text=True, env=os.environ | environment
-    )
+    return subprocess.Popen(list(map(str, command)), stdin=pipe, stdout=pipe, stderr=errors, text=True)
 
 
 def race_functions(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -61,16 +59,12 @@ def race_functions(contenders: Mapping[str, Callable[[], object]], rounds: int) 
 
 
 def run_command(command: Command, **environment: str) -> Results:
-    """The seconds, peak memory and output of a whole process."""
+    """The seconds and the output of a whole process."""
     start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as errors, _start(command, errors, **environment) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            raise RuntimeError(f"{command} failed:\n{errors.read()[-3000:]}")
-    return {"seconds": time.perf_counter() - start, "peak_mb": usage.ru_maxrss >> 10, "output": output}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
+    return {"seconds": time.perf_counter() - start, "output": done.stdout}
 
 
 def race_commands(contenders: Mapping[str, Command], rounds: int) -> dict[str, Results]:

@@ -80,48 +80,37 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
     if tuple(dilation) != (1, 1):  # `convolution` then takes a way that has gradients on every CPU
         return tf.nn.convolution(x, kernel, strides, padding, dilations=dilation)
     options = {"strides": (1, *strides, 1), "padding": padding}
-    if None in x.shape[1:] or not record.should_record_backprop([kernel]):
-        return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
+    # The other ways pay in float32 only, and are kept out of the graphs that get exported.
+    if x.dtype == tf.float32 and None not in x.shape[1:] and record.should_record_backprop([kernel]):
+        count, height, width, channels = x.shape
+        strided, pointwise = max(strides) > 1, kernel.shape[:2] == (1, 1)
+        if channels >= 64 and (pointwise or (strided and padding == "VALID")):
+            return _with_product_gradient(x, kernel, options)
+        # Winograd's transforms cost more than they save on few channels or positions.
+        large = min(kernel.shape[2:]) >= 128 and min(height, width) >= 7 and (count or 16) * height * width >= 750
+        if large and not strided and kernel.shape[:2] == (3, 3) and padding == "SAME":
+            return winograd.convolution(x, kernel)
+    return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
 
-    count, height, width, _ = x.shape
-    ordinary = tuple(strides) == (1, 1) and kernel.shape[:2] == (3, 3) and padding == "SAME" and x.dtype == tf.float32
-    # Winograd's transforms cost more than they save on few channels or positions.
-    if ordinary and min(kernel.shape[2:]) >= 128 and min(height, width) >= 7 and (count or 16) * height * width >= 750:
-        return winograd.convolution(x, kernel)
+
+def _with_product_gradient(x: tf.Tensor, kernel: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
+    """For unpadded layers. Where they are strided or 1x1, one matrix product beats oneDNN's kernel gradient."""
+    height, width, channels, filters = kernel.shape
+    places = np.arange(x.shape[1] * x.shape[2], dtype=np.int32).reshape(x.shape[1:3])
+    _, down, across, _ = options["strides"]
+    wanted = np.lib.stride_tricks.sliding_window_view(places, (height, width))[::down, ::across].ravel()
 
     @tf.custom_gradient
     def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
         def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            of_kernel = _kernel_gradient(x, kernel.shape, dy, options)
-            # Left to itself the executor puts the kernels' gradients off, and keeps every `dy` until then.
-            with tf.control_dependencies([of_kernel]):
-                return tf.raw_ops.Conv2DBackpropInput(
-                    input_sizes=tf.shape(x), filter=kernel, out_backprop=dy, **options
-                ), of_kernel
+            patches = (
+                x if down == across == 1 else tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
+            )
+            patches = tf.reshape(patches, (-1, height * width * channels))
+            of_kernel = tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True)
+            of_x = tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, out_backprop=dy, **options)
+            return of_x, tf.reshape(of_kernel, kernel.shape)
 
         return tf.raw_ops.Conv2D(input=x, filter=kernel, **options), gradients
 
     return convolution(x, kernel)
-
-
-def _kernel_gradient(x: tf.Tensor, shape: tf.TensorShape, dy: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
-    """oneDNN's own runs at half speed on strided layers and small maps, where one matrix product does not."""
-    height, width, channels, filters = shape
-    strided, pointwise, small = max(options["strides"]) > 1, height * width == 1, x.shape[1] * x.shape[2] <= 14 * 14
-    if x.dtype == tf.float32:
-        pays = channels >= 64 and (strided or pointwise)
-    else:
-        pays = min(channels, filters) >= 128 and (strided or pointwise or small)
-    if not pays:
-        return tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=shape, out_backprop=dy, **options)
-    if strided or not pointwise:
-        if options["padding"] == "SAME" and not pointwise:
-            sizes = zip(x.shape[1:3], dy.shape[1:3], options["strides"][1:3], (height, width), strict=True)
-            extra = [max((out - 1) * stride + size - given, 0) for given, out, stride, size in sizes]
-            x = tf.pad(x, [(0, 0), *((n // 2, n - n // 2) for n in extra), (0, 0)])
-        places = np.arange(x.shape[1] * x.shape[2], dtype=np.int32).reshape(x.shape[1:3])
-        windows = np.lib.stride_tricks.sliding_window_view(places, (height, width))
-        wanted = windows[:: options["strides"][1], :: options["strides"][2]].ravel()
-        x = tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
-    patches = tf.reshape(x, (-1, height * width * channels))
-    return tf.reshape(tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True), shape)

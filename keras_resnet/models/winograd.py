@@ -1,7 +1,7 @@
 """3x3 convolutions for training in float32 on a CPU, with a third of the multiplications.
 
 This is F(4x4, 3x3) of Lavin and Gray (arXiv 1509.09308), which cuDNN also uses. Each 6x6 tile and each kernel
-is transformed so that the convolution becomes 36 matrix products. The relative error is about 1e-5.
+is transformed so that the convolution becomes 36 matrix products. The relative error is a few parts in a million.
 """
 
 import math
@@ -59,9 +59,8 @@ def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
     def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         of_products = _mixed(_OUTPUT.T, _tiles(dy, 0), -1)
         of_kernel = _mixed(_KERNEL.T, tf.matmul(tiles, of_products, transpose_a=True), channels)
-        with tf.control_dependencies([of_kernel]):
-            mirrored = _mixed(_KERNEL[:, ::-1], kernel, channels)
-            of_x = _untiled(tf.matmul(_mixed(_TILE, _tiles(dy, 1), -1), mirrored, transpose_b=True), dy)
+        mirrored = _mixed(_KERNEL[:, ::-1], kernel, channels)
+        of_x = _untiled(tf.matmul(_mixed(_TILE, _tiles(dy, 1), -1), mirrored, transpose_b=True), dy)
         return tf.ensure_shape(of_x, x.shape), tf.reshape(of_kernel, kernel.shape)
 
     y = _untiled(tf.matmul(tiles, _mixed(_KERNEL, kernel, channels)), x)

@@ -67,13 +67,6 @@ def test_tuned_convolution_equals_the_stock_one(channels, options, size):
     )
 
 
-@pytest.mark.parametrize("strides", [1, 2])
-def test_tuned_convolution_equals_the_stock_one_in_bfloat16(strides):
-    options = {"strides": strides, "padding": "same", "use_bias": False, "dtype": "mixed_bfloat16"}
-    x = RANDOM.normal(0, 1, (2, 7, 6, 128)).astype(np.float32)
-    assert_same(keras.layers.Conv2D(128, 3, **options), layers.Conv2D(128, 3, **options), x, 2e-2, True)
-
-
 def test_an_empty_batch_leaves_the_statistics():
     layer = layers.BatchNormalization()
     layer(tf.zeros((0, 2, 2, 3)), training=True)
