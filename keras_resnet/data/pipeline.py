@@ -66,6 +66,9 @@ def feed(batches: TrainingBatches, places: tf.data.Dataset, parts: int = 1) -> t
         columns = tf.numpy_function(lambda s, p: _read(batches, int(s), int(p), parts), [step, part], types)
         return tuple(map(tf.ensure_shape, columns, [[None], [None, 4], [None], [None], [None, 3]]))
 
+    def decode(data: tf.Tensor, box: tf.Tensor, way: tf.Tensor, flip: tf.Tensor, origin: tf.Tensor) -> Any:
+        return _decode(data, box, way, flip, size), origin
+
     def finish(pixels: tf.Tensor, origins: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if not batches.settings.goes_beyond_cropping:  # which spares the pixels a trip through Python
             return shaped(pixels, tf.one_hot(tf.gather(batches.labels, origins[:, 0]), batches.classes))
@@ -75,7 +78,7 @@ def feed(batches: TrainingBatches, places: tf.data.Dataset, parts: int = 1) -> t
 
     if batches.settings.crop == "shift":
         return _mapped(places, whole)
-    images = _mapped(_mapped(places, read).unbatch(), lambda *image: (_decode(*image[:-1], size), image[-1]))
+    images = _mapped(_mapped(places, read).unbatch(), decode)
     options = tf.data.Options()
     options.threading.max_intra_op_parallelism = 1  # the images run side by side, so splitting one only costs
     return _mapped(images.batch(count), finish).with_options(options)
