@@ -18,8 +18,9 @@ from keras_resnet.models import kernels, layers as tuned
 
 _CONVOLUTIONS = (layers.Conv2D, tuned.Conv2D)
 _BATCH_NORMS = (layers.BatchNormalization, tuned.BatchNormalization)
+_MAX_POOLS = (layers.MaxPooling2D, tuned.MaxPooling2D)
 # Layers without weights that work in whichever float type they are given.
-_ANY_TYPE = (layers.Add, layers.ReLU, layers.ZeroPadding2D, layers.MaxPooling2D, layers.Identity)
+_ANY_TYPE = (layers.Add, layers.ReLU, layers.ZeroPadding2D, *_MAX_POOLS, layers.Identity)
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Folded:
         if kind is layers.Dense and x.shape.rank == 2:
             y = tf.matmul(tf.cast(x, tf.float32), self._constant(_numpy(operation.kernel), "float32"))
             return operation.activation(tf.nn.bias_add(y, _bias(operation)))
-        if self.for_lite and kind is layers.MaxPooling2D and operation.pool_size == (1, 1):
+        if self.for_lite and kind in _MAX_POOLS and operation.pool_size == (1, 1):
             ones = np.ones((1, 1, x.shape[-1], 1), np.float32)
             return tf.nn.depthwise_conv2d(x, ones, (1, *operation.strides, 1), "VALID")
         if kind is layers.Add and len({term.dtype for term in x}) > 1:

@@ -30,9 +30,7 @@ def _caption(layer: keras.Layer) -> str | None:
         return f"{layer.kernel_size[0]}x{layer.kernel_size[1]} conv, {layer.filters}" + ", /2" * (layer.strides[0] == 2)
     if isinstance(layer, keras.layers.Dense):
         return f"dense, {layer.units}"
-    return {keras.layers.MaxPooling2D: "max pool, /2", keras.layers.GlobalAveragePooling2D: "average pool"}.get(
-        type(layer)
-    )
+    return {"MaxPooling2D": "max pool, /2", "GlobalAveragePooling2D": "average pool"}.get(type(layer).__name__)
 
 
 def trace(model: keras.Model) -> Results:

@@ -7,7 +7,7 @@ import keras
 from keras import layers
 
 from keras_resnet.errors import UserError, check_choice, check_range
-from keras_resnet.models.layers import BatchNormalization, Conv2D
+from keras_resnet.models.layers import BatchNormalization, Conv2D, MaxPooling2D
 
 Tensor = Any
 SHORTCUTS = ("A", "B", "C", "D", "gated", "none")
@@ -49,7 +49,7 @@ def relu(x: Tensor, name: str) -> Tensor:
 
 
 def subsample(x: Tensor, stride: int, name: str) -> Tensor:
-    return x if stride == 1 else layers.MaxPooling2D(1, stride, name=name)(x)
+    return x if stride == 1 else MaxPooling2D(1, stride, name=name)(x)
 
 
 class _Layer(NamedTuple):

@@ -52,13 +52,16 @@ def convolve(x: tf.Tensor, kernel: Any, strides: Pair, padding: str, dilation: P
     if tf.config.get_visible_devices("GPU"):
         return tf.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation)
     dense = partial(_dense, strides=strides, padding=padding.upper(), dilation=dilation)
-    if x.shape[0] is None and tf.distribute.get_strategy().num_replicas_in_sync > 1:
-        # A replica may get no images, for which oneDNN's convolution returns the wrong shape.
-        count = tf.shape(x)[0]
-        filled = tf.pad(x, [[0, tf.maximum(1 - count, 0)], [0, 0], [0, 0], [0, 0]])
-        y = _grouped(dense, tf.ensure_shape(filled, x.shape), kernel)
-        return tf.ensure_shape(y[:count], y.shape)
-    return _grouped(dense, x, kernel)
+    return never_empty(lambda filled: _grouped(dense, filled, kernel), x)
+
+
+def never_empty(operation: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    """A replica may get no images, on which oneDNN's convolution returns the wrong shape and its pooling crashes."""
+    if x.shape[0] is not None or tf.distribute.get_strategy().num_replicas_in_sync == 1:
+        return operation(x)
+    count = tf.shape(x)[0]
+    y = operation(tf.ensure_shape(tf.pad(x, [[0, tf.maximum(1 - count, 0)], [0, 0], [0, 0], [0, 0]]), x.shape))
+    return tf.ensure_shape(y[:count], y.shape)
 
 
 def _grouped(dense: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

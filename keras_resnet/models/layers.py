@@ -47,6 +47,13 @@ class Conv2D(keras.layers.Conv2D):
         return super().convolution_op(inputs, kernel)
 
 
+class MaxPooling2D(keras.layers.MaxPooling2D):
+    __module__ = "keras.layers"
+
+    def call(self, inputs: Any) -> Any:
+        return kernels.never_empty(super().call, inputs) if _TENSORFLOW else super().call(inputs)
+
+
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """The layers of `model`, those of nested models included."""
     return list(model._flatten_layers(include_self=False))
@@ -59,7 +66,7 @@ def allow_depth(layers: int) -> None:
 
 
 def restore_tuned_path(model: keras.Model) -> None:
-    tuned = {keras.layers.BatchNormalization: BatchNormalization, keras.layers.Conv2D: Conv2D}
+    tuned = {kind.__base__: kind for kind in (BatchNormalization, Conv2D, MaxPooling2D)}
     for layer in all_layers(model):
         if type(layer) in tuned:
             object.__setattr__(layer, "__class__", tuned[type(layer)])

@@ -6,6 +6,7 @@ from keras import layers
 from keras_resnet.errors import UserError
 from keras_resnet.models.blocks import Position, Tensor, conv
 from keras_resnet.models.builder import Architecture, Stage
+from keras_resnet.models.layers import MaxPooling2D
 
 _PYRAMID_BINS = (7, 3, 2, 1)
 
@@ -41,7 +42,7 @@ def _prelu_stem(x: Tensor) -> Tensor:
 
 def prelu_block(x: Tensor, width: int, stride: int, name: str, position: Position) -> Tensor:
     if stride > 1:
-        x = layers.MaxPooling2D(stride, name=f"{name}_pool")(x)
+        x = MaxPooling2D(stride, name=f"{name}_pool")(x)
     return _prelu(conv(x, width, 3, f"{name}_conv1", dilation=position.dilation, use_bias=True), f"{name}_prelu")
 
 
@@ -52,7 +53,7 @@ def pyramid_head(x: Tensor, units: int = 4096) -> Tensor:
     for bins in _PYRAMID_BINS:
         strides = [length // bins for length in x.shape[1:3]]
         window = [length // bins + length % bins for length in x.shape[1:3]]
-        pooled = layers.MaxPooling2D(window, strides, name=f"pyramid{bins}")(x)
+        pooled = MaxPooling2D(window, strides, name=f"pyramid{bins}")(x)
         levels.append(layers.Flatten(name=f"pyramid{bins}_flatten")(pooled))
     x = layers.Concatenate(name="pyramid")(levels)
     for i in (1, 2):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from keras import layers
 
 from keras_resnet.models.blocks import Tensor, batch_norm, conv, relu, subsample
+from keras_resnet.models.layers import MaxPooling2D
 
 Stem = Callable[[Tensor], Tensor]
 
@@ -18,8 +19,8 @@ def imagenet_stem(widths: tuple[int, ...] = (64,), preactivation: bool = False) 
             if i < len(widths) or not preactivation:
                 x = relu(batch_norm(x, f"stem_bn{i}"), f"stem_relu{i}")
         if preactivation:  # values may be negative here, so a border of zeros would win the maximum
-            return subsample(layers.MaxPooling2D(3, 1, "same", name="stem_pool")(x), 2, "stem_subsample")
-        return layers.MaxPooling2D(3, 2, name="stem_pool")(layers.ZeroPadding2D(1, name="stem_pool_pad")(x))
+            return subsample(MaxPooling2D(3, 1, "same", name="stem_pool")(x), 2, "stem_subsample")
+        return MaxPooling2D(3, 2, name="stem_pool")(layers.ZeroPadding2D(1, name="stem_pool_pad")(x))
 
     return stem
 

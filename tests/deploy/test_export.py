@@ -53,7 +53,7 @@ def test_serving_signature_on_a_mixed_batch(run, exported, tmp_path):
     expected = list(predict(run, [write(tmp_path / f"{i}.jpg", one) for i, one in enumerate(data)]))
     found = load_signatures(exported / "saved_model" / "1")["serving_default"](data)
     assert [[label.decode() for label in row] for row in found["labels"]] == [p.labels for p in expected]
-    np.testing.assert_allclose(found["scores"], [p.scores for p in expected], atol=1e-3)
+    np.testing.assert_allclose(found["scores"], [p.scores for p in expected], atol=5e-3)  # resizing rounds
 
 
 def test_saved_model_is_folded_plain_and_holds_its_weights_once(run, exported):

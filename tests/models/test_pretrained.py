@@ -49,12 +49,17 @@ def test_other_classes_get_a_fresh_head_on_the_same_body(resnet18):
     np.testing.assert_array_equal(*(m.get_layer("stage4_block2_conv2").kernel.numpy() for m in (model, resnet18)))
 
 
-@pytest.mark.parametrize("channels", [1, 5])
-def test_other_channels_see_a_grey_image_alike(channels):
+def test_one_channel_gives_the_stem_of_grey_rgb_away_from_the_padding():
+    grey = np.asarray(picture(0, (33, 33)).convert("L"), np.float32)[None, ..., None]
+    models = {n: keras_resnet.ResNet18(False, input_shape=(33, 33, n)) for n in (3, 1)}
+    rgb, one = (keras.Model(m.input, m.get_layer("stem_bn1").output)(grey.repeat(n, -1)) for n, m in models.items())
+    np.testing.assert_allclose(one[:, 2:-2, 2:-2], rgb[:, 2:-2, 2:-2], atol=1e-3)
+
+
+def test_five_channels_see_a_grey_image_alike():
     grey = np.asarray(picture(0, (97, 97)).convert("L"), np.float32)[None, ..., None]
     rgb, other = (
-        keras_resnet.ResNet18(False, input_shape=(None, None, n), pooling="avg")(grey.repeat(n, -1))[0]
-        for n in (3, channels)
+        keras_resnet.ResNet18(False, input_shape=(None, None, n), pooling="avg")(grey.repeat(n, -1))[0] for n in (3, 5)
     )
     assert np.corrcoef(rgb, other)[0, 1] > 0.95
 

@@ -22,7 +22,7 @@ keras_resnet.train(photos, f"{out}/xla", **settings)
 
 # A user's own fit, whose last batch leaves one replica empty.
 with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-    model = keras_resnet.create_model("resnet10", weights=None, input_shape=(8, 8, 3))
+    model = keras_resnet.create_model("resnet10d", weights=None, input_shape=(8, 8, 3))
     model.compile("sgd", "sparse_categorical_crossentropy", metrics=["accuracy"])
 history = model.fit(
     np.random.default_rng(0).random((33, 8, 8, 3)), np.arange(33) % 10, batch_size=16, epochs=2, verbose=0
