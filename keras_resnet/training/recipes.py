@@ -84,7 +84,7 @@ _PHOTOS: dict[str, dict[str, Any]] = {
     "fast": {"epochs": 30, "batch_size": 64, "learning_rate": 0.02, "optimizer": "muon", "sgd_rate_ratio": 2.5,
              "schedule": "linear", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate",
              "momentum": 0.8, "branch_scale": 0.4},
-    "finetune": {"epochs": 8, "batch_size": 32, "learning_rate": 3e-4, "optimizer": "adamw", "weight_decay": 0.01,
+    "finetune": {"epochs": 8, "batch_size": 32, "learning_rate": 1e-3, "optimizer": "adamw", "weight_decay": 0.01,
                  "warmup": 0.1, "min_area": 0.35, "unfreeze": "auto"},
 }  # fmt: skip
 _THUMBNAILS: dict[str, dict[str, Any]] = {
