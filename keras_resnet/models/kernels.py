@@ -25,25 +25,23 @@ def batch_norm(layer: Any, x: tf.Tensor, training: bool) -> tf.Tensor:
         tf.convert_to_tensor(weight.value)
         for weight in (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance)
     )
-    y, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=x,
-        scale=gamma,
-        offset=beta,
-        mean=[] if training else moving_mean,
-        variance=[] if training else moving_variance,
-        epsilon=layer.epsilon,
-        is_training=training,
-    )
-    if training:
-        size = x.shape.num_elements()
-        count = (tf.cast(tf.size(x, tf.int64), tf.float32) if size is None else size) / x.shape[-1]
-        # The operation returns the unbiased variance, and Keras tracks the biased one.
-        variance *= 1 - 1 / count if size else 1 - tf.math.divide_no_nan(1.0, count)
-        if not size:  # a replica may get no images, whose statistics are NaN
-            filled = tf.greater(count, 0)
-            mean, variance = tf.where(filled, mean, moving_mean), tf.where(filled, variance, moving_variance)
-        layer.moving_mean.assign(moving_mean + (mean - moving_mean) * (1 - layer.momentum))
-        layer.moving_variance.assign(moving_variance + (variance - moving_variance) * (1 - layer.momentum))
+    fused = partial(tf.raw_ops.FusedBatchNormV3, x=x, scale=gamma, offset=beta, mean=moving_mean, epsilon=layer.epsilon)
+    if not training:
+        return fused(variance=moving_variance, is_training=False)[0]
+    # The operation tracks the unbiased variance, and Keras the biased one.
+    size = x.shape.num_elements()
+    if size is None:
+        count = tf.cast(tf.size(x, tf.int64), tf.float32) / x.shape[-1]
+        bias = tf.where(count > 1, 1 - 1 / count, 1.0)
+    else:
+        count = size / x.shape[-1]
+        bias = 1 - 1 / count if count > 1 else 1.0
+    y, mean, variance, *_ = fused(variance=moving_variance / bias, exponential_avg_factor=1 - layer.momentum)
+    variance *= bias
+    if not size:  # a replica may get no images, whose statistics are NaN
+        mean, variance = tf.where(count > 0, mean, moving_mean), tf.where(count > 0, variance, moving_variance)
+    layer.moving_mean.assign(mean)
+    layer.moving_variance.assign(variance)
     return y
 
 
@@ -106,9 +104,10 @@ def _with_product_gradient(x: tf.Tensor, kernel: tf.Tensor, options: dict[str, A
     @tf.custom_gradient
     def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
         def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            patches = (
-                x if down == across == 1 else tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
-            )
+            patches = x
+            if max(down, across) > 1:
+                with tf.control_dependencies([dy]):  # or they are gathered in the forward pass, and held until here
+                    patches = tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
             patches = tf.reshape(patches, (-1, height * width * channels))
             of_kernel = tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True)
             of_x = tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, out_backprop=dy, **options)

@@ -59,7 +59,8 @@ def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
     def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         of_products = _mixed(_OUTPUT.T, _tiles(dy, 0), -1)
         of_kernel = _mixed(_KERNEL.T, tf.matmul(tiles, of_products, transpose_a=True), channels)
-        mirrored = _mixed(_KERNEL[:, ::-1], kernel, channels)
+        with tf.control_dependencies([dy]):  # or it is made in the forward pass, and held until here
+            mirrored = _mixed(_KERNEL[:, ::-1], kernel, channels)
         of_x = _untiled(tf.matmul(_mixed(_TILE, _tiles(dy, 1), -1), mirrored, transpose_b=True), dy)
         return tf.ensure_shape(of_x, x.shape), tf.reshape(of_kernel, kernel.shape)
 
