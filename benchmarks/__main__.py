@@ -17,6 +17,7 @@ BENCHMARKS = {
     **dict.fromkeys(("fit", "fit_shapes", "train", "cifar_steps", "transfer", "time_to_accuracy"), "training"),
     **dict.fromkeys(("input_pipeline", "large_photos", "stored_size", "prepare_scale"), "data"),
     **dict.fromkeys(("saved_model", "tflite", "predict"), "inference"),
+    "commands": "commands",
 }
 
 

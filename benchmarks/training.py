@@ -32,17 +32,18 @@ def fit(bench: Bench) -> Results:
 
 def fit_shapes(bench: Bench) -> Results:
     """The same in bfloat16, at sizes that nothing was tuned on."""
+    resnet, resnext = ("resnet50", "applications"), ("resnext50_32x4d", "stock:resnext50_32x4d")
     cases = {
-        "batch 1": (1, 8, 224, 1000),
-        "batch 256 at 64 px, 2 classes": (256, 2, 64, 2),
-        "157 px, 10,000 classes": (16, 3, 157, 10_000),
+        "batch 1": (resnet, 1, 8, 224, 1000),
+        "batch 256 at 64 px, 2 classes": (resnet, 256, 1, 64, 2),
+        "batch 16 at 157 px, 10,000 classes": (resnet, 16, 2, 157, 10_000),
+        "ResNeXt-50, batch 8 at 128 px": (resnext, 8, 1, 128, 1000),
     }
-    models = {"ours": "resnet50", "keras.applications": "applications"}
     return {
         case: race_trainers(
-            {name: _fit(model, "mixed_bfloat16", *shape) for name, model in models.items()}, bench.rounds
+            {"ours": _fit(ours, "mixed_bfloat16", *shape), "keras": _fit(stock, "mixed_bfloat16", *shape)}, bench.rounds
         )
-        for case, shape in cases.items()
+        for case, ((ours, stock), *shape) in cases.items()
     }
 
 

@@ -16,11 +16,8 @@ from keras import layers
 
 from keras_resnet.models import kernels, layers as tuned
 
-_CONVOLUTIONS = (layers.Conv2D, tuned.Conv2D)
-_BATCH_NORMS = (layers.BatchNormalization, tuned.BatchNormalization)
-_MAX_POOLS = (layers.MaxPooling2D, tuned.MaxPooling2D)
 # Layers without weights that work in whichever float type they are given.
-_ANY_TYPE = (layers.Add, layers.ReLU, layers.ZeroPadding2D, *_MAX_POOLS, layers.Identity)
+_ANY_TYPE = (layers.Add, layers.ReLU, layers.ZeroPadding2D, layers.MaxPooling2D, layers.Identity)
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,12 @@ def _numpy(weight: Any, absent: float = 0) -> Any:
         return np.float32(absent) if weight is None else weight.numpy().astype(np.float32, copy=False)
 
 
+def _constant(value: np.ndarray, dtype: str) -> tf.Tensor:
+    """Made outside the graph that is being traced, since each copy of a graph would copy the weights in it."""
+    with tf.init_scope():
+        return tf.cast(value, dtype)
+
+
 def _bias(layer: keras.Layer) -> Any:
     return _numpy(layer.bias) + np.zeros(layer.kernel.shape[-1], np.float32)
 
@@ -55,7 +58,6 @@ class Folded:
 
     model: keras.Model
     dtype: str = "float32"  # of the convolutions
-    embed: bool = False  # writes the weights into the graph: slower to trace, faster on small batches
     for_lite: bool = False  # uses only operations that XNNPACK takes
     watch: Callable[[keras.Operation, Any], None] | None = None  # sees the input of what is not folded
 
@@ -63,26 +65,21 @@ class Folded:
         with tuned.in_float32(self.model):
             return tf.cast(_tensors(self._apply(self.model, tf.cast(images, tf.float32))), tf.float32)
 
-    def _constant(self, value: np.ndarray, dtype: str) -> tf.Tensor:
-        with tf.init_scope():
-            tensor = tf.cast(value, dtype)
-        return tf.constant(tensor.numpy()) if self.embed else tensor
-
     def _apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         x: Any = args[0] if args else None
-        kind = type(operation)
+        kind = tuned.stock_class(operation)  # exact, since a user's subclass may compute something else
         if isinstance(operation, keras.Sequential):
             for layer in operation.layers:
                 x = self._apply(layer, x)
             return x
         if isinstance(operation, keras.Function):
             return operation._run_through_graph(keras.tree.flatten(x), lambda op: partial(self._apply, op))
-        if kind in _CONVOLUTIONS and operation.data_format == "channels_last":
+        if kind is layers.Conv2D and operation.data_format == "channels_last":
             pending = _Convolution(
                 partial(self._convolve, operation, _tensors(x)), _numpy(operation.kernel), _bias(operation)
             )
             return pending if operation.activation is keras.activations.linear else operation.activation(pending.value)
-        if kind in _BATCH_NORMS and operation.axis in (-1, operation.input_spec.ndim - 1):
+        if kind is layers.BatchNormalization and operation.axis in (-1, operation.input_spec.ndim - 1):
             return self._batch_norm(operation, x)
 
         args, kwargs = _tensors((args, kwargs))
@@ -90,9 +87,9 @@ class Folded:
         if self.watch:
             self.watch(operation, x)
         if kind is layers.Dense and x.shape.rank == 2:
-            y = tf.matmul(tf.cast(x, tf.float32), self._constant(_numpy(operation.kernel), "float32"))
+            y = tf.matmul(tf.cast(x, tf.float32), _constant(_numpy(operation.kernel), "float32"))
             return operation.activation(tf.nn.bias_add(y, _bias(operation)))
-        if self.for_lite and kind in _MAX_POOLS and operation.pool_size == (1, 1):
+        if self.for_lite and kind is layers.MaxPooling2D and operation.pool_size == (1, 1):
             ones = np.ones((1, 1, x.shape[-1], 1), np.float32)
             return tf.nn.depthwise_conv2d(x, ones, (1, *operation.strides, 1), "VALID")
         if kind is layers.Add and len({term.dtype for term in x}) > 1:
@@ -104,12 +101,12 @@ class Folded:
         return operation(*keras.tree.map_structure(_widened, args), **kwargs)
 
     def _convolve(self, layer: layers.Conv2D, x: tf.Tensor, kernel: np.ndarray, bias: np.ndarray) -> tf.Tensor:
-        x, weights = tf.cast(x, self.dtype), self._constant(kernel, self.dtype)
+        x, weights = tf.cast(x, self.dtype), _constant(kernel, self.dtype)
         if layer.groups == 1 or self.for_lite:
             y = tf.nn.conv2d(x, weights, layer.strides, layer.padding.upper(), dilations=layer.dilation_rate)
         else:
             y = kernels.convolve(x, weights, layer.strides, layer.padding, layer.dilation_rate)
-        return tf.nn.bias_add(y, self._constant(bias, self.dtype))
+        return tf.nn.bias_add(y, _constant(bias, self.dtype))
 
     def _batch_norm(self, layer: layers.BatchNormalization, x: Any) -> Any:
         scale = _numpy(layer.gamma, 1) / np.sqrt(_numpy(layer.moving_variance) + layer.epsilon)

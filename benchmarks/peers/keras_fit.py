@@ -1,6 +1,7 @@
 """A user's own `fit` on one batch: keras_fit.py MODEL POLICY BATCH STEPS_PER_TURN [SIZE [CLASSES]].
 
-MODEL is one of ours, "applications" for keras.applications.ResNet50, or "stock20" for a stock CIFAR ResNet-20.
+MODEL is one of ours, "applications" for keras.applications.ResNet50, "stock20" for a stock CIFAR ResNet-20, or one of
+ours after "stock:" for the same graph of stock layers.
 """
 
 import itertools
@@ -33,12 +34,14 @@ batch, steps, size, classes = map(int, [*sys.argv[3:], *("224", "1000")[len(sys.
 keras.config.set_dtype_policy(policy)
 if name == "applications":
     model = keras.applications.ResNet50(weights=None, input_shape=(size, size, 3), classes=classes)
-elif name.startswith("stock"):
+elif name.removeprefix("stock").isdigit():
     model = stock_cifar(int(name.removeprefix("stock")))
 else:
     import keras_resnet
 
-    model = keras_resnet.create_model(name, weights=None, input_shape=(size, size, 3), classes=classes)
+    model = keras_resnet.create_model(name.split(":")[-1], weights=None, input_shape=(size, size, 3), classes=classes)
+    if name.startswith("stock:"):
+        model = keras.Model.from_config(model.get_config())
 random = np.random.default_rng(0)
 data = random.random((batch, size, size, 3), np.float32), random.integers(0, classes, batch)
 if keras.backend.backend() == "tensorflow":

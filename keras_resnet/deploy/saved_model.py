@@ -20,7 +20,7 @@ _FORBIDDEN = ("Random", "TruncatedNormal", "PyFunc", "Xla")
 
 def write_saved_model(classifier: Classifier, folder: Path, dtype: str = "float32") -> None:
     crop, names = classifier.crop, classifier.class_names
-    folded = Folded(classifier.model, dtype, embed=True)
+    folded = Folded(classifier.model, dtype)
     pixel_spec = tf.TensorSpec((None, crop.size, crop.size, 3), tf.uint8, "images")
 
     # Both signatures call this one function, so the weights are stored once.

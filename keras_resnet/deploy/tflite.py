@@ -16,7 +16,7 @@ WEIGHTED = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED)
 
 def convert(classifier: Classifier) -> bytes:
     """A float32 model of built-in operations, from `[1, size, size, 3]` in 0-255 to probabilities."""
-    folded = Folded(classifier.model, embed=True, for_lite=True)
+    folded = Folded(classifier.model, for_lite=True)
     signature = [tf.TensorSpec((1, classifier.crop.size, classifier.crop.size, 3), tf.float32, "image")]
     function = tf.function(lambda image: folded(image), signature, autograph=False)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()])

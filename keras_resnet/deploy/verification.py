@@ -50,9 +50,7 @@ class Verifier:
         scores: Scorer
         if path.is_dir():
             signatures = load_signatures(path)
-
             scores = signatures["pixels"].probabilities
-
             encoded = self._encoded_images()
             served = signatures["serving_default"].probabilities(encoded)
             drift = np.abs(served - self.source(np.stack(list(map(self.crop.pixels, encoded))))).max()

@@ -54,6 +54,14 @@ class MaxPooling2D(keras.layers.MaxPooling2D):
         return kernels.never_empty(super().call, inputs) if _TENSORFLOW else super().call(inputs)
 
 
+_TUNED = {kind.__base__: kind for kind in (BatchNormalization, Conv2D, MaxPooling2D)}
+
+
+def stock_class(layer: object) -> type | None:
+    """The class that a tuned layer stands in for; of anything else, its own."""
+    return type(layer).__base__ if type(layer) in _TUNED.values() else type(layer)
+
+
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """The layers of `model`, those of nested models included."""
     return list(model._flatten_layers(include_self=False))
@@ -66,10 +74,9 @@ def allow_depth(layers: int) -> None:
 
 
 def restore_tuned_path(model: keras.Model) -> None:
-    tuned = {kind.__base__: kind for kind in (BatchNormalization, Conv2D, MaxPooling2D)}
     for layer in all_layers(model):
-        if type(layer) in tuned:
-            object.__setattr__(layer, "__class__", tuned[type(layer)])
+        if type(layer) in _TUNED:
+            object.__setattr__(layer, "__class__", _TUNED[type(layer)])
 
 
 def freeze_batch_norm(model: keras.Model) -> None:

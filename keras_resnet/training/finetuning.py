@@ -9,6 +9,7 @@ from keras_resnet.classifier import Classifier, forward_function
 from keras_resnet.console import progress, say
 from keras_resnet.data.batches import CentreCrops
 from keras_resnet.evaluation import Evaluation, score_split
+from keras_resnet.models.builder import stage_outputs
 from keras_resnet.predictors import batch_size_for, open_predictor, with_precision
 from keras_resnet.training.fitting import Job, fit, freeze_before
 from keras_resnet.training.networks import head_of
@@ -26,8 +27,8 @@ def finetune(classifier: Classifier, job: Job) -> tuple[list[Row], Evaluation | 
     network, recipe = classifier.model, job.recipe
     history, evaluation = _head_phase(classifier, job)
     best = history[-1]
-    stages = [layer for layer in network.layers if layer.name.removeprefix("stage").isdigit()]
-    first_layers = {"head": head_of(network).name, "last": stages[max(len(stages) - 2, 0)].name, "all": None}
+    stages = list(stage_outputs(network))
+    first_layers = {"head": head_of(network).name, "last": stages[max(len(stages) - 2, 0)], "all": None}
     kept, automatic = "head", recipe.unfreeze == "auto"
     for phase in ("last", "all") if automatic else {recipe.unfreeze} - {"head"}:
         if automatic and not _could_gain(best, job):
@@ -35,16 +36,17 @@ def finetune(classifier: Classifier, job: Job) -> tuple[list[Row], Evaluation | 
             break
         say("Training every layer" if phase == "all" else "Training the last stage")
         weights, history = fit(job, phase, history, network.get_weights(), first_layers[phase])
-        if automatic and (history[-1]["val_accuracy"], -history[-1]["val_loss"]) <= (
-            best["val_accuracy"],
-            -best["val_loss"],
-        ):
+        if automatic and _merit(history[-1]) <= _merit(best):
             say("That did not pay, so the weights from before it are kept")
             break
         network.set_weights(weights)
         kept, best, evaluation = phase, history[-1], None
     freeze_before(network, first_layers[kept])
     return history, evaluation
+
+
+def _merit(row: Row) -> tuple[float, float]:
+    return row["val_accuracy"], -row["val_loss"]
 
 
 def _could_gain(row: Row, job: Job) -> bool:
@@ -88,8 +90,7 @@ def _head_phase(classifier: Classifier, job: Job) -> tuple[list[Row], Evaluation
 
 def _features(classifier: Classifier, job: Job) -> tuple[np.ndarray, np.ndarray]:
     network, split = classifier.model, job.data.split("train")
-    dtype = "bfloat16" if job.recipe.precision == "mixed_bfloat16" else "float32"
-    body = forward_function(keras.Model(network.input, head_of(network).input), dtype)
+    body = forward_function(keras.Model(network.input, head_of(network).input), job.recipe.rough_dtype)
     rows = np.arange(min(len(split), _MAX_FEATURES))  # the split is stored in a random order
     features = []
     with progress("Computing features", len(rows)) as bar:

@@ -63,7 +63,11 @@ def freeze_before(network: keras.Model, first_layer: str | None) -> None:
 def fit(
     job: Job, phase: str, history: list[Row], weights: Weights | None = None, first_layer: str | None = None
 ) -> tuple[Weights, list[Row]]:
-    """Trains from `weights`, or from the recipe's initial ones. Returns the weights, and `history` continued."""
+    """Trains from `weights`, or from the recipe's initial ones. Returns the weights, and `history` continued.
+
+    It trains a network of its own, in the recipe's precision and on all devices. The one that the caller
+    saves is thus in float32 and on one device, where every reader can use it.
+    """
     recipe, replicas = job.recipe, job.replicas
     with replicas.scope(), precision(recipe.precision):
         classifier = initial_classifier(recipe, job.data)

@@ -1,8 +1,9 @@
 """The update rules and the schedule of a recipe, for any Keras backend."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -10,6 +11,8 @@ from keras import ops
 from keras_resnet.training.recipes import Recipe
 
 _CUTS = {"half": (1 / 2, 3 / 4), "thirds": (1 / 3, 2 / 3)}
+_SMALL = 1 << 16  # weights, up to which copying a variable into a stack costs less than operations of its own
+_State = dict[str, Any]
 
 
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
@@ -28,19 +31,30 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         return recipe.learning_rate * factor * ops.minimum((step + 1) / (rising + 1), 1.0)
 
 
-def orthogonalized(matrix: Any) -> Any:
-    """`matrix` with its singular values near 1, by Newton-Schulz steps (Jordan et al., 2024)."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = ops.transpose(matrix) if tall else matrix
-    x = x / (_norm(x) + 1e-12)
+def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
+    """Each of `matrices` with its singular values near 1, by Newton-Schulz steps (Jordan et al., 2024).
+
+    The steps correct each other's rounding, so `dtype` may be bfloat16, as it is in that work.
+    """
+    tall = matrices.shape[-2] > matrices.shape[-1]
+    x = ops.cast(matrices / (_norms(matrices) + 1e-12), dtype)
     for _ in range(5):
-        gram = x @ ops.transpose(x)
-        x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.7750 * gram) @ x
-    return ops.transpose(x) if tall else x
+        gram = ops.swapaxes(x, -1, -2) @ x if tall else x @ ops.swapaxes(x, -1, -2)
+        factor = 2.0315 * (gram @ gram) - 4.7750 * gram
+        x = 3.4445 * x + (x @ factor if tall else factor @ x)
+    return ops.cast(x, "float32")
 
 
-def _norm(x: Any) -> Any:
-    return ops.sqrt(ops.sum(x * x))
+def _norms(matrices: Any) -> Any:
+    return ops.sqrt(ops.sum(matrices * matrices, (-2, -1), keepdims=True))
+
+
+class _Rule(NamedTuple):
+    """How a variable is updated."""
+
+    orthogonal: bool
+    rate_factor: float
+    decay: float
 
 
 class RecipeOptimizer(keras.optimizers.Optimizer):
@@ -48,6 +62,7 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
 
     Keras's own `weight_decay` bypasses the momentum, and so is ten times weaker than the paper's. Its own
     accumulation branches round an all-reduce; here every part takes the same path, masked until the last.
+    Each device updates its own copies, so it must be given gradients that are summed over all devices.
     """
 
     def __init__(self, recipe: Recipe, network: keras.Model) -> None:
@@ -75,55 +90,65 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
         }
         self._slots = {name: self.add_optimizer_variables(variables, name) for name in needed if needed[name]}
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        recipe, index = self.recipe, self._get_variable_index(variable)
-        slots = {name: slot[index] for name, slot in self._slots.items()}
-        old = {name: ops.convert_to_tensor(slot) for name, slot in slots.items()}
-        weight = ops.convert_to_tensor(variable)
-        if "sum" in slots:
+    def _rule(self, variable: keras.Variable) -> _Rule:
+        recipe, orthogonal, factor = self.recipe, variable.path in self._orthogonal, 1.0
+        if recipe.optimizer == "muon" and not orthogonal:  # offsets gain from a higher rate (arXiv 2404.00498)
+            factor = recipe.sgd_rate_ratio * (4 if variable.name == "beta" else 1)
+        return _Rule(orthogonal, factor, recipe.weight_decay if recipe.decay_all or variable.ndim in (2, 4) else 0)
+
+    def _backend_update_step(self, gradients: Sequence[Any], variables: Sequence[Any], learning_rate: Any) -> None:
+        """Small variables of one shape and rule are updated as one stack, since a deep network has thousands."""
+        stacks = defaultdict(list)
+        for gradient, variable in zip(gradients, variables, strict=True):
+            index = self._get_variable_index(variable)
+            kind = variable.shape if math.prod(variable.shape) <= _SMALL else index
+            stacks[self._rule(variable), kind].append((index, gradient))
+        for (rule, _), members in stacks.items():
+            indices, stacked = zip(*members, strict=True)
+            state = {"weight": self._trainable_variables, **self._slots}
+            state = {name: [each[i] for i in indices] for name, each in state.items()}
+            old = {name: ops.stack([variable.value for variable in each]) for name, each in state.items()}
+            for name, stack in self._stepped(old, ops.stack(stacked), learning_rate * rule.rate_factor, rule).items():
+                for variable, value in zip(state[name], ops.unstack(stack), strict=True):
+                    variable.assign(value)
+
+    def _stepped(self, old: _State, gradient: Any, rate: Any, rule: _Rule) -> _State:
+        recipe = self.recipe
+        if "sum" in old:
             gradient = old["sum"] + gradient / recipe.accumulate
-        orthogonal = self._trainable_variables[index].path in self._orthogonal
-        if recipe.optimizer == "muon" and not orthogonal:
-            is_offset = (
-                self._trainable_variables[index].name == "beta"
-            )  # these gain from a higher rate (arXiv 2404.00498)
-            learning_rate = learning_rate * recipe.sgd_rate_ratio * (4 if is_offset else 1)
-        new_weight, new = self._updated(weight, gradient, old, learning_rate, orthogonal)
-        if "average" in slots:  # the first update has the share 1, so the average has no bias towards zero
+        new = self._updated(old, gradient, rate, rule)
+        if "average" in old:  # the first update has the share 1, so the average has no bias towards zero
             share = ops.maximum(1 / self._updates(), min(1 / (recipe.average * recipe.steps), 1.0))
-            new["average"] = old["average"] + share * (new_weight - old["average"])
-        if "sum" in slots:
+            new["average"] = old["average"] + share * (new["weight"] - old["average"])
+        if "sum" in old:
             last = (self.iterations + 1) % recipe.accumulate == 0
             new = {name: ops.where(last, value, old[name]) for name, value in new.items()}
-            new_weight, new["sum"] = ops.where(last, new_weight, weight), ops.where(last, 0.0, gradient)
-        self.assign(variable, new_weight)
-        for name, value in new.items():
-            self.assign(slots[name], value)
+            new["sum"] = ops.where(last, 0.0, gradient)
+        return new
 
     def _updates(self) -> Any:
         return ops.cast(self.iterations // self.recipe.accumulate + 1, "float32")
 
-    def _updated(
-        self, weight: Any, gradient: Any, old: dict[str, Any], rate: Any, orthogonal: bool
-    ) -> tuple[Any, dict[str, Any]]:
-        recipe, momentum = self.recipe, self.recipe.momentum
-        decay = recipe.weight_decay if recipe.decay_all or len(weight.shape) in (2, 4) else 0
-        if orthogonal:
+    def _updated(self, old: _State, gradient: Any, rate: Any, rule: _Rule) -> _State:
+        recipe, momentum, weight = self.recipe, self.recipe.momentum, old["weight"]
+        if rule.orthogonal:
             velocity = momentum * old["velocity"] + gradient
-            filters = weight.shape[-1]
-            direction = orthogonalized(ops.reshape(gradient + momentum * velocity, (-1, filters)))
-            weight = weight * (math.sqrt(filters) / _norm(weight))
-            return weight - rate * ops.reshape(direction, weight.shape), {"velocity": velocity}
+            count, *_, filters = weight.shape
+            kernels, nesterov = (ops.reshape(x, (count, -1, filters)) for x in (weight, gradient + momentum * velocity))
+            direction = orthogonalized(nesterov, recipe.rough_dtype)
+            kernels = kernels * (math.sqrt(filters) / _norms(kernels)) - rate * direction
+            return {"weight": ops.reshape(kernels, weight.shape), "velocity": velocity}
         if recipe.optimizer == "adamw":
             velocity = momentum * old["velocity"] + (1 - momentum) * gradient
             square = 0.999 * old["square"] + 0.001 * gradient * gradient
             count = self._updates()
             direction = velocity / (1 - momentum**count) / (ops.sqrt(square / (1 - 0.999**count)) + 1e-8)
-            return weight - rate * (direction + decay * weight), {"velocity": velocity, "square": square}
+            return {"weight": weight - rate * (direction + rule.decay * weight), "velocity": velocity, "square": square}
         # The rate is inside the velocity, as in the authors' Caffe.
-        step = rate * (gradient + decay * weight if decay else gradient)
+        step = rate * (gradient + rule.decay * weight if rule.decay else gradient)
         velocity = momentum * old["velocity"] + step
-        return weight - (velocity if recipe.optimizer == "sgd" else step + momentum * velocity), {"velocity": velocity}
+        change = velocity if recipe.optimizer == "sgd" else step + momentum * velocity
+        return {"weight": weight - change, "velocity": velocity}
 
     def adopt_average(self) -> None:
         for variable, average in zip(self._trainable_variables, self._slots.get("average", ()), strict=False):

@@ -70,6 +70,11 @@ class Recipe(Augmentation):
         for name in ("momentum", "warmup", "label_smoothing", "average", "stochastic_depth", "validation_fraction"):
             check_range(name, getattr(self, name), 0, 0.999)
 
+    @property
+    def rough_dtype(self) -> str:
+        """For work beside the training step. It has no loss scaling, which float16 would need."""
+        return "bfloat16" if self.precision == "mixed_bfloat16" else "float32"
+
 
 SETTINGS = {field.name: field for field in fields(Recipe)}
 
@@ -117,7 +122,7 @@ def resolve(settings: dict[str, Any], images: int, replicas: int) -> Recipe:
     values = {"recipe": name, **_PHOTOS[name]}
     if size <= THUMBNAIL:
         values |= {"crop": "shift", **_THUMBNAILS[name]}
-    if pretrained or settings.get("shortcut") == "none" or re.search("plain|vgg|prelu", settings["model"]):
+    if pretrained or not has_shortcuts(settings["model"], settings.get("shortcut")):
         values.pop("zero_init", None)
     if values.get("unfreeze") == "auto" and settings.keys() & {"epochs", "steps"}:
         values["unfreeze"] = "all"  # who asks for epochs expects them to be run
@@ -156,6 +161,11 @@ def resolve(settings: dict[str, Any], images: int, replicas: int) -> Recipe:
 
 # The recipe whose rate suits each optimiser.
 _FAMILY = {"sgd": "modern", "nesterov": "modern", "muon": "fast", "adamw": "finetune"}
+
+
+def has_shortcuts(model: str, shortcut: str | None) -> bool:
+    """Told from the name, because this module is imported without Keras."""
+    return shortcut != "none" if shortcut else not re.search("plain|vgg|prelu", model)
 
 
 def _depth(model: str) -> int:

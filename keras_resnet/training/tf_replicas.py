@@ -147,6 +147,8 @@ class _DistributedLearner(Learner):
                 else forward_and_backward
             )
             gradients, logs = run(*batch)
+            if replicas > 1:
+                gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
             self.optimizer.apply(gradients, self.trainable_weights)
             return logs
 

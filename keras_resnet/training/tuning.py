@@ -35,18 +35,15 @@ def default_space(base: Recipe) -> _Space:
     """Values to try. The recipe's own come first, and make the first trial."""
     rates = [float(f"{base.learning_rate * factor:.3g}") for factor in (0.25, 0.5, 2, 4)]
     space: _Space = {"learning_rate": rates, "label_smoothing": [0.0, 0.1, 0.2], "trivial_augment": [False, True]}
-    space |= (
-        {"shift": [1, 2, 4]}
-        if base.crop == "shift"
-        else {"min_area": [0.08, 0.35, 0.7]}
-        if base.crop == "resized"
-        else {}
-    )
+    if base.crop == "shift":
+        space["shift"] = [1, 2, 4]
+    if base.crop == "resized":
+        space["min_area"] = [0.08, 0.35, 0.7]
     if base.weight_decay:
         space["weight_decay"] = [base.weight_decay / 4, base.weight_decay * 4]
     if base.recipe == "finetune":
         space["unfreeze"] = ["last", "all"]
-    if base.shortcut != "none" and not any(word in base.model for word in ("plain", "vgg", "prelu")):
+    if recipes.has_shortcuts(base.model, base.shortcut):
         space["stochastic_depth"] = [0.0, 0.1]
         if base.weights == "none":
             space["zero_init"] = [False, True]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from keras_resnet import Recipe, UserError
+from keras_resnet import Recipe, UserError, create_model
 from keras_resnet.training import recipes
 from keras_resnet.training.finetuning import fit_head
 from keras_resnet.training.optimizer import RecipeOptimizer, Schedule, orthogonalized
@@ -103,11 +103,32 @@ def test_accumulation_equals_the_whole_batch_and_so_does_its_average(optimizer):
     assert not np.allclose(whole.get_weights(), last, atol=1e-3)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("shape", [(27, 16), (16, 64)])
-def test_orthogonalized_is_near_the_polar_factor(shape):
-    matrix = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    np.testing.assert_allclose(left.T @ np.asarray(orthogonalized(matrix)) @ right.T, np.eye(16), atol=0.35)
+def test_orthogonalized_is_near_the_polar_factor(shape, dtype):
+    scales = np.array([1e-6, 1, 1e4])[:, None, None]
+    matrices = (np.random.default_rng(0).normal(size=(3, *shape)) * scales).astype(np.float32)
+    for matrix, found in zip(matrices, np.asarray(orthogonalized(matrices, dtype)), strict=True):
+        left, _, right = np.linalg.svd(matrix, full_matrices=False)
+        np.testing.assert_allclose(left.T @ found @ right.T, np.eye(16), atol=0.35)
+
+
+@pytest.mark.parametrize("name", ["sgd", "muon", "adamw"])
+def test_stacked_variables_are_updated_as_they_would_be_alone(name, monkeypatch):
+    recipe = Recipe(optimizer=name, steps=100, weight_decay=0.1, sgd_rate_ratio=2, accumulate=2, average=0.1)
+    model = create_model("resnet8", weights=None)
+    start, results = model.get_weights(), []
+    for small in (0, 1 << 16):
+        monkeypatch.setattr("keras_resnet.training.optimizer._SMALL", small)
+        model.set_weights(start)
+        optimizer, random = RecipeOptimizer(recipe, model), np.random.default_rng(0)
+        for _ in range(4):
+            gradients = [random.normal(size=w.shape).astype(np.float32) for w in model.trainable_weights]
+            optimizer.apply(gradients, model.trainable_weights)
+        results.append([variable.numpy() for variable in (*model.trainable_weights, *optimizer.variables)])
+    assert not np.allclose(results[0][0], start[3], atol=1e-3)
+    for alone, stacked in zip(*results, strict=True):
+        np.testing.assert_allclose(stacked, alone, atol=1e-5)
 
 
 def test_head_is_fitted_whatever_the_features_scale():
