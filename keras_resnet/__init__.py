@@ -6,7 +6,7 @@ Names load on first use, so that `--help` and TFLite prediction never import Ten
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.0.0"
+__version__ = "1.0.1"
 
 _PUBLIC = {
     "classifier": "Classifier load",

@@ -42,6 +42,20 @@ def _train(args: argparse.Namespace, settings: Settings) -> Results:
     model = keras_resnet.train(
         args.data, folder, recipe="paper", steps=args.steps, batch_size=128, validation_fraction=0, **settings
     )
+    summary = folder / "study.json"  # scoring the training split is slow, and studies share runs
+    if not summary.exists():
+        _write_json(summary, _summary(args, folder, model))
+    return dict(json.loads(summary.read_text()))
+
+
+def _write_json(path: Path, content: Results) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".partial")
+    draft.write_text(json.dumps(content) + "\n")
+    draft.replace(path)
+
+
+def _summary(args: argparse.Namespace, folder: Path, model: "keras_resnet.Classifier") -> Results:
     run = keras_resnet.read_run(folder)
     if "test" not in run["results"] or "validation" in run["results"]:
         raise keras_resnet.UserError(f"the studies need a train and a test split, and no other; {args.data} differs")
@@ -102,10 +116,7 @@ def conduct(
         if not args.draw:
             results = measure(args)
             setting = {"data": Path(args.data).name, "steps": args.steps} if "data" in args else {}
-            args.out.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(".partial")
-            draft.write_text(json.dumps({**setting, "hardware": _hardware(), **results}) + "\n")
-            draft.replace(path)
+            _write_json(path, {**setting, "hardware": _hardware(), **results})
         draw(json.loads(path.read_text())).savefig(path.with_suffix(".png"), dpi=110)
     except (keras_resnet.UserError, OSError) as error:
         raise SystemExit(f"error: {error}") from None

@@ -45,7 +45,8 @@ def test_shortcuts(conduct):
 
 
 def test_span(conduct):
-    one, two = conduct(span, "--depths=8", "--spans", "1", "2")["runs"]
+    one, two, again = conduct(span, "--depths=8", "--seeds=2", "--spans", "1", "2")["runs"]
+    assert (again["span"], again["recipe"]["seed"]) == (2, 1)
     assert (one["recipe"]["span"], one["parameters"]) == (1, two["parameters"])
 
 

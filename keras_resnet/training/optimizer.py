@@ -38,10 +38,11 @@ def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
     """
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = ops.cast(matrices / (_norms(matrices) + 1e-12), dtype)
+    identity = ops.eye(min(matrices.shape[-2:]), dtype=dtype)
     for _ in range(5):
         gram = ops.swapaxes(x, -1, -2) @ x if tall else x @ ops.swapaxes(x, -1, -2)
-        factor = 2.0315 * (gram @ gram) - 4.7750 * gram
-        x = 3.4445 * x + (x @ factor if tall else factor @ x)
+        factor = 2.0315 * (gram @ gram) - 4.7750 * gram + 3.4445 * identity
+        x = x @ factor if tall else factor @ x
     return ops.cast(x, "float32")
 
 
