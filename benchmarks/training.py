@@ -51,7 +51,7 @@ def train(bench: Bench) -> Results:
     """ResNet-50 from scratch on a folder of JPEGs, each side with its defaults. Validation is included."""
     folder = bench.unpacked("ants-bees.tar")
     ours = sys.executable, PEERS / "our_train.py", folder, bench.work / "train", '{"weights": "none"}'
-    return race_trainers({"ours": ours, "keras": (sys.executable, PEERS / "keras_train.py", folder)}, 1)
+    return race_trainers({"ours": ours, "keras": (sys.executable, PEERS / "keras_train.py", folder)}, bench.rounds)
 
 
 def cifar_steps(bench: Bench) -> Results:
