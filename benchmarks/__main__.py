@@ -14,7 +14,9 @@ from pathlib import Path
 from benchmarks.harness import Bench, Results
 
 BENCHMARKS = {
-    **dict.fromkeys(("fit", "fit_shapes", "train", "cifar_steps", "transfer", "time_to_accuracy"), "training"),
+    **dict.fromkeys(
+        ("fit", "first_step", "fit_shapes", "train", "cifar_steps", "transfer", "time_to_accuracy"), "training"
+    ),
     **dict.fromkeys(("input_pipeline", "large_photos", "stored_size", "prepare_scale"), "data"),
     **dict.fromkeys(("saved_model", "tflite", "predict"), "inference"),
     "commands": "commands",

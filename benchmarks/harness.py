@@ -61,7 +61,9 @@ def race_functions(contenders: Mapping[str, Callable[[], object]], rounds: int) 
 def run_command(command: Command, **environment: str) -> Results:
     """The seconds and the output of a whole process."""
     start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | environment)
+    done = subprocess.run(
+        list(map(str, command)), input="", capture_output=True, text=True, env=os.environ | environment
+    )
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
     return {"seconds": time.perf_counter() - start, "output": done.stdout}

@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import statistics
 import sys
+import time
 
 import keras_resnet
 from benchmarks.harness import CLI, PEERS, Bench, Command, Results, race_trainers, run_command
@@ -30,8 +32,22 @@ def fit(bench: Bench) -> Results:
     return results
 
 
+def first_step(bench: Bench) -> Results:
+    """Median seconds from the start of that script's process to the end of its first step."""
+
+    def seconds(model: str, policy: str) -> float:
+        start = time.time()
+        return float(json.loads(run_command(_fit(model, policy, 32, 1))["output"])["time"]) - start
+
+    models, results = {"ours": "resnet50", "keras.applications": "applications"}, {}
+    for policy in ("float32", "mixed_bfloat16"):
+        runs = [{name: seconds(model, policy) for name, model in models.items()} for _ in range(bench.rounds)]
+        results[policy] = {name: statistics.median(run[name] for run in runs) for name in models}
+    return results
+
+
 def fit_shapes(bench: Bench) -> Results:
-    """The same in bfloat16, at sizes that nothing was tuned on."""
+    """`fit` in bfloat16, at sizes that nothing was tuned on."""
     resnet, resnext = ("resnet50", "applications"), ("resnext50_32x4d", "stock:resnext50_32x4d")
     cases = {
         "batch 1": (resnet, 1, 8, 224, 1000),
