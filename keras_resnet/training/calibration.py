@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_resnet.classifier import Classifier
+from keras_resnet.console import progress
 from keras_resnet.data.augmentation import Augmentation
 from keras_resnet.parallel import ordered_map
 from keras_resnet.training.fitting import Job
@@ -37,7 +38,9 @@ def recalibrate(classifier: Classifier, job: Job) -> None:
     run = stateless(network, training=True)
     for layer in rates:
         layer.rate = 0.0
-    found = [run(start, pixels)[1] for pixels, _ in ordered_map(batches.batch, range(count))]
+    sample = ordered_map(batches.batch, range(count))
+    bar = progress("Recomputing BatchNorm", count, "batches", iterable=sample, disable=not job.replicas.is_chief)
+    found = [run(start, pixels)[1] for pixels, _ in bar]
     for layer, rate in rates.items():
         layer.rate = rate
     for layer, pair in zip(norms, pairs, strict=True):
