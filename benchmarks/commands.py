@@ -21,7 +21,7 @@ def commands(bench: Bench) -> Results:
     small = _folder(bench.work / "small", ((path.parent.name, path) for path in thumbnails[::250]))
     places = (f"{split}/{label}" for label in range(10_000) for split in ("train", "val"))
     many = _folder(bench.work / "many", zip(places, thumbnails, strict=False))
-    results = {}
+    results: Results = {}
 
     def timed(name: str, *words: object) -> Path:
         out = bench.work / f"out{len(results)}"
