@@ -37,6 +37,11 @@ def run_folder(args: argparse.Namespace, settings: Settings) -> Path:
     return args.out / "runs" / "-".join([settings["model"], *parts, f"steps{args.steps}"])
 
 
+def warmed_up(args: argparse.Namespace, configurations: list[Settings]) -> list[Settings]:
+    """With one warm-up for all, so that a variant is not judged by how it survives its first steps."""
+    return [{**settings, "warmup": min(400 / args.steps, 0.1)} for settings in configurations]
+
+
 def _train(args: argparse.Namespace, settings: Settings) -> Results:
     folder = run_folder(args, settings)
     model = keras_resnet.train(

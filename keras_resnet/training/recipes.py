@@ -122,7 +122,8 @@ def resolve(settings: dict[str, Any], images: int, replicas: int) -> Recipe:
     values = {"recipe": name, **_PHOTOS[name]}
     if size <= THUMBNAIL:
         values |= {"crop": "shift", **_THUMBNAILS[name]}
-    if pretrained or not has_shortcuts(settings["model"], settings.get("shortcut")):
+    residual = has_shortcuts(settings["model"], settings.get("shortcut"))
+    if pretrained or not residual:
         values.pop("zero_init", None)
     if values.get("unfreeze") == "auto" and settings.keys() & {"epochs", "steps"}:
         values["unfreeze"] = "all"  # who asks for epochs expects them to be run
@@ -153,8 +154,10 @@ def resolve(settings: dict[str, Any], images: int, replicas: int) -> Recipe:
     values["epochs"] = math.ceil(values["steps"] / per_epoch)
     if name == "fast" and "shift" not in settings and values["epochs"] <= 4:
         values["shift"] = 1  # too short a run to overfit
-    if name == "paper" and "warmup" not in settings and (batch > reference or _depth(settings["model"]) >= 110):
-        # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too.
+    deep = _depth(settings["model"]) >= (26 if residual else 110)
+    if name == "paper" and "warmup" not in settings and (deep or batch > reference):
+        # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too. So do
+        # shallower ResNets: their sums grow with depth, and at 56 layers the full rate costs several epochs.
         values["warmup"] = min(max(400, 5 * per_epoch * (batch > reference)) / values["steps"], 0.2)
     return Recipe(**values)
 

@@ -18,7 +18,8 @@ def test_the_papers_cifar_recipe():
     assert (recipe.batch_size, recipe.momentum, recipe.weight_decay, recipe.shift) == (128, 0.9, 1e-4, 4)
     rates = [float(Schedule(recipe)(np.array(step))) for step in (0, 31_999, 32_000, 47_999, 48_000, 63_999)]
     np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001, 0.001], rtol=1e-5)
-    assert resolve(recipe="paper", model="resnet110", steps=64_000).warmup * 64_000 == 400
+    warm_ups = {"resnet20": 0, "resnet56": 400, "resnet110": 400, "plain56": 0, "plain110": 400}
+    assert {name: resolve(recipe="paper", model=name, steps=64_000).warmup * 64_000 for name in warm_ups} == warm_ups
 
 
 def test_the_papers_imagenet_recipe():
