@@ -22,8 +22,9 @@ def test_datasets_runs_and_exports_open(stored, tmp_path):
         scored = keras_resnet.evaluate(folder / model, data)
         np.testing.assert_allclose(scored.label_probability, expected["label_probability"], atol=5e-3)
     resumed = keras_resnet.train(data, folder / "unfinished", **expected["settings"])
-    np.testing.assert_allclose(
-        keras_resnet.evaluate(resumed, data).label_probability, expected["label_probability"], atol=5e-3
-    )
+    # BatchNorm's statistics are left out, since the release that finishes a run computes them anew.
+    finished = keras_resnet.load(folder / "run")
+    for found, wanted in zip(resumed.model.trainable_weights, finished.trainable_weights, strict=True):
+        np.testing.assert_allclose(found.numpy(), wanted.numpy(), atol=1e-5)
     report = keras_resnet.export(folder / "run", folder / "export", formats=["saved_model"])
     assert report["artifacts"]["saved_model"]["path"] == "saved_model/1"

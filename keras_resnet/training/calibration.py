@@ -25,7 +25,8 @@ def recalibrate(classifier: Classifier, job: Job) -> None:
         return
     size = max(recipe.batch_size // recipe.accumulate // job.replicas.count, 32)
     count = max(min(_IMAGES, recipe.steps * recipe.batch_size // 8, 2 * len(job.data.split("train"))) // size, 2)
-    gentle = Augmentation(crop=recipe.crop, min_area=recipe.min_area, flip=recipe.flip, shift=0)
+    # The crops stay as in training: without their grey borders the paper's CIFAR recipe loses half a point.
+    gentle = Augmentation(crop=recipe.crop, min_area=recipe.min_area, flip=recipe.flip, shift=recipe.shift)
     batches = job.batches(classifier.crop, replace(recipe, **vars(gentle), batch_size=size))
 
     variables = network.non_trainable_variables

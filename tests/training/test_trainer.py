@@ -62,7 +62,8 @@ def test_modern_leaves_global_state_and_gives_true_statistics(photos, tmp_path):
         photos, tmp_path, **TINY, recipe="modern", average=0.9, precision="mixed_bfloat16", batch_size=16
     )
     assert (keras.config.dtype_policy().name, np.random.get_state()[1].tolist()) == before
-    images, _ = next(iter(keras_resnet.open_dataset(photos).eval_batches(81, 24, "train")))
+    # Those of training's own crops, borders included, but without the mixing.
+    images = np.concatenate([x for x, _ in keras_resnet.open_dataset(photos).train_batches(81, 24).repeat(4)])
     layer = classifier.model.get_layer("stage3_block1_bn2")
     seen = keras.Model(classifier.model.input, layer.input)(images).numpy().reshape(-1, 64)
     assert np.abs((seen.mean(0) - layer.moving_mean.numpy()) / seen.std(0)).max() < 0.2
