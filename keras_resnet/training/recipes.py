@@ -174,4 +174,4 @@ def has_shortcuts(model: str, shortcut: str | None) -> bool:
 def _depth(model: str) -> int:
     """The depth of a CIFAR network, else 0."""
     match = re.fullmatch(r"(cifar_)?(?:resnet|plain)(\d+)(v2)?", model)
-    return int(match[2]) if match and (match[1] or int(match[2]) not in (152, 200)) and int(match[2]) != 101 else 0
+    return int(match[2]) if match and (match[1] or int(match[2]) not in (10, 18, 34, 50, 101, 152, 200)) else 0

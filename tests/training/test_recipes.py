@@ -19,6 +19,7 @@ def test_the_papers_cifar_recipe():
     rates = [float(Schedule(recipe)(np.array(step))) for step in (0, 31_999, 32_000, 47_999, 48_000, 63_999)]
     np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001, 0.001], rtol=1e-5)
     warm_ups = {"resnet20": 0, "resnet56": 400, "resnet110": 400, "plain56": 0, "plain110": 400}
+    warm_ups |= {"resnet34": 0, "resnet50": 0, "resnet50v2": 0, "resnet152": 0, "cifar_resnet50": 400}
     assert {name: resolve(recipe="paper", model=name, steps=64_000).warmup * 64_000 for name in warm_ups} == warm_ups
 
 
