@@ -15,8 +15,8 @@ from PIL import Image
 
 import keras_resnet
 from benchmarks.harness import CLI, Bench, Results, race_functions, run_command
-from keras_resnet.data.augmentation import Augmentation, crop_boxes
-from keras_resnet.predictors import open_predictor, score_all
+from keras_resnet.data.feed.augmentation import Augmentation, crop_boxes
+from keras_resnet.inference.predictors import open_predictor, score_all
 
 _BATCH, _BATCHES = 50, 40
 # A child's peak memory starts at its parent's, so a small process stands in between.

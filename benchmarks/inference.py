@@ -12,10 +12,10 @@ import tensorflow as tf
 
 import keras_resnet
 from benchmarks.harness import CLI, PEERS, Bench, Results, race_commands, race_functions
-from keras_resnet import imagenet
 from keras_resnet.deploy.samples import choose_samples
-from keras_resnet.predictors import open_predictor, open_tflite
-from keras_resnet.serving_loader import Signature, load_signatures
+from keras_resnet.inference.predictors import open_predictor, open_tflite
+from keras_resnet.inference.serving_loader import Signature, load_signatures
+from keras_resnet.support import imagenet
 
 
 def _stock_file(bench: Bench, name: str) -> Path:

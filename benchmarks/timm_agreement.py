@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_resnet
-from keras_resnet import imagenet
+from keras_resnet.support import imagenet
 
 
 def probe() -> np.ndarray:

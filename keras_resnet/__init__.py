@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 __version__ = "1.0.1"
 
 _PUBLIC = {
-    "classifier": "Classifier load",
+    "inference.classifier": "Classifier load",
     "data.dataset": "Dataset",
     "data.opening": "open_dataset prepare",
     "deploy.release": "export",
-    "errors": "UserError",
-    "evaluation": "evaluate",
-    "imagenet": "decode_predictions preprocess_input",
-    "images": "Crop",
+    "support.errors": "UserError",
+    "inference.evaluation": "evaluate",
+    "support.imagenet": "decode_predictions preprocess_input",
+    "images.decoding": "Crop",
     "models.applications": "create_model ResNet18 ResNet34 ResNet50 ResNet101 ResNet152 ResNet200 "
     "ResNet50V2 ResNet101V2 ResNet152V2 ResNet20 ResNet32 ResNet44 ResNet56 ResNet110 ResNet1202",
     "models.architectures": "architecture",
     "models.blocks": "basic_block bottleneck_block",
     "models.builder": "Architecture Stage build stage_outputs",
-    "models.checkpoints": "CHECKPOINTS",
+    "models.pretrained.checkpoints": "CHECKPOINTS",
     "models.cost": "cost",
-    "models.layers": "freeze_batch_norm",
+    "models.tuned.layers": "freeze_batch_norm",
     "models.stems": "cifar_stem imagenet_stem",
-    "prediction": "predict",
+    "inference.prediction": "predict",
     "training.recipes": "Recipe",
     "training.runs": "read_run",
     "training.trainer": "train",
@@ -36,14 +36,13 @@ _MODULES = {name: module for module, names in _PUBLIC.items() for name in names.
 __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
-    from keras_resnet.classifier import Classifier as Classifier, load as load
     from keras_resnet.data.dataset import Dataset as Dataset
     from keras_resnet.data.opening import open_dataset as open_dataset, prepare as prepare
     from keras_resnet.deploy.release import export as export
-    from keras_resnet.errors import UserError as UserError
-    from keras_resnet.evaluation import evaluate as evaluate
-    from keras_resnet.imagenet import decode_predictions as decode_predictions, preprocess_input as preprocess_input
-    from keras_resnet.images import Crop as Crop
+    from keras_resnet.images.decoding import Crop as Crop
+    from keras_resnet.inference.classifier import Classifier as Classifier, load as load
+    from keras_resnet.inference.evaluation import evaluate as evaluate
+    from keras_resnet.inference.prediction import predict as predict
     from keras_resnet.models.applications import (
         ResNet18 as ResNet18,
         ResNet20 as ResNet20,
@@ -70,11 +69,15 @@ if TYPE_CHECKING:
         build as build,
         stage_outputs as stage_outputs,
     )
-    from keras_resnet.models.checkpoints import CHECKPOINTS as CHECKPOINTS
     from keras_resnet.models.cost import cost as cost
-    from keras_resnet.models.layers import freeze_batch_norm as freeze_batch_norm
+    from keras_resnet.models.pretrained.checkpoints import CHECKPOINTS as CHECKPOINTS
     from keras_resnet.models.stems import cifar_stem as cifar_stem, imagenet_stem as imagenet_stem
-    from keras_resnet.prediction import predict as predict
+    from keras_resnet.models.tuned.layers import freeze_batch_norm as freeze_batch_norm
+    from keras_resnet.support.errors import UserError as UserError
+    from keras_resnet.support.imagenet import (
+        decode_predictions as decode_predictions,
+        preprocess_input as preprocess_input,
+    )
     from keras_resnet.training.recipes import Recipe as Recipe
     from keras_resnet.training.runs import read_run as read_run
     from keras_resnet.training.trainer import train as train

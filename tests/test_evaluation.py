@@ -8,8 +8,10 @@ from hypothesis import given, strategies as st
 from PIL import Image
 
 import keras_resnet
-from keras_resnet import Classifier, Crop, UserError, evaluate, hardware, heatmaps, predict
-from keras_resnet.predictors import Predictor, open_predictor, with_precision
+from keras_resnet import Classifier, Crop, UserError, evaluate, predict
+from keras_resnet.inference.predictors import Predictor, open_predictor, with_precision
+from keras_resnet.insight import heatmaps
+from keras_resnet.support import hardware
 from tests.helpers import COLOURS, encode, picture, write, write_classes
 
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, strategies as st
 from PIL import Image
 
-from keras_resnet import Crop, images
+from keras_resnet import Crop
+from keras_resnet.images import decoding as images
 from tests.helpers import encode, picture
 
 UPRIGHT = picture(1, (48, 32))

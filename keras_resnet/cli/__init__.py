@@ -6,10 +6,10 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-from keras_resnet import console
 from keras_resnet.cli import commands
 from keras_resnet.cli.flags import parse
-from keras_resnet.errors import Interrupted, UserError, WorkerLost
+from keras_resnet.support import console
+from keras_resnet.support.errors import Interrupted, UserError, WorkerLost
 
 
 def main() -> NoReturn:

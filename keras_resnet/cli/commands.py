@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import keras_resnet
-from keras_resnet import files
-from keras_resnet.console import printable, say
-from keras_resnet.errors import ExportFailed, UserError
+from keras_resnet.support import files
+from keras_resnet.support.console import printable, say
+from keras_resnet.support.errors import ExportFailed, UserError
 
 
 def _print_table(rows: Iterable[Sequence[object]], text_columns: Sequence[int] = (0,)) -> None:
@@ -54,7 +54,7 @@ def _print_export(report: dict[str, Any]) -> None:
 
 
 def demo(out: str, **options: Any) -> None:
-    from keras_resnet.demo import run_demo
+    from keras_resnet.cli.demo import run_demo
 
     report = run_demo(Path(out).expanduser(), **options)
     _print_run(Path(out) / "run")
@@ -94,7 +94,7 @@ def _as_text(cell: str) -> str:
 
 def predict(model: Any, form: str = "text", heatmaps: str | None = None, **options: Any) -> int:
     if heatmaps:
-        from keras_resnet.predictors import open_classifier
+        from keras_resnet.inference.predictors import open_classifier
 
         files.require_empty(Path(heatmaps))
         model = open_classifier(model, options.get("pixel_max"))
@@ -118,7 +118,7 @@ def predict(model: Any, form: str = "text", heatmaps: str | None = None, **optio
             print(printable(f"{result.path}: " + ", ".join(f"{name} {p:.1%}" for name, p in pairs)))
         readable.append(result.path)
     if heatmaps and readable:
-        from keras_resnet.heatmaps import write_heatmaps
+        from keras_resnet.insight.heatmaps import write_heatmaps
 
         write_heatmaps(model, readable, Path(heatmaps))
     return int(failed > 0)
@@ -140,8 +140,8 @@ def export(labels: str | None = None, **options: Any) -> None:
 
 
 def models() -> None:
-    from keras_resnet.models.checkpoints import checkpoints_of
     from keras_resnet.models.cost import listed_costs
+    from keras_resnet.models.pretrained.checkpoints import checkpoints_of
 
     rows = [("model", "input", "parameters", "multiply-adds", "weights (ImageNet top-1)")]
     for name, cost in listed_costs().items():

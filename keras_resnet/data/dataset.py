@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_resnet import files, imagenet
-from keras_resnet.data.catalog import Blob
-from keras_resnet.data.folders import split_named
-from keras_resnet.errors import UserError, check_choice
-from keras_resnet.images import Crop
+from keras_resnet.data.sources.catalog import Blob
+from keras_resnet.data.sources.folders import split_named
+from keras_resnet.images.decoding import Crop
+from keras_resnet.support import files, imagenet
+from keras_resnet.support.errors import UserError, check_choice
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -121,7 +121,7 @@ class Dataset:
         `augmentation` holds fields of `Augmentation`. Labels are class numbers, or with mixup or CutMix
         probabilities `[batch, classes]`.
         """
-        from keras_resnet.data import pipeline
+        from keras_resnet.data.feed import pipeline
 
         return pipeline.train_batches(self, batch_size, image_size, seed, augmentation)
 
@@ -129,7 +129,7 @@ class Dataset:
         self, batch_size: int = 64, image_size: int = 224, split: str | None = None, crop: Crop | None = None
     ) -> "tf.data.Dataset":
         """Every image of the evaluation split once, as (uint8 centre crops, class numbers)."""
-        from keras_resnet.data import pipeline
+        from keras_resnet.data.feed import pipeline
 
         crop = crop or Crop.default(image_size)
         name = self.split_name(split)

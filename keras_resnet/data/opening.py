@@ -13,12 +13,13 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from keras_resnet import __version__, files
-from keras_resnet.data import listing, sources
-from keras_resnet.data.catalog import Catalog, image_key, new_catalog
+from keras_resnet import __version__
 from keras_resnet.data.dataset import INDEX_ROW, Dataset, Split, is_prepared, read_dataset
-from keras_resnet.data.preparing import write_dataset
-from keras_resnet.errors import UserError, check_range
+from keras_resnet.data.sources import listing, reading as sources
+from keras_resnet.data.sources.catalog import Catalog, image_key, new_catalog
+from keras_resnet.data.store.preparing import write_dataset
+from keras_resnet.support import files
+from keras_resnet.support.errors import UserError, check_range
 
 Source = files.PathLike | Dataset
 DEFAULT_SIDE = 320

@@ -7,19 +7,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from keras_resnet import files, locations
-from keras_resnet.classifier import Classifier
-from keras_resnet.console import say
 from keras_resnet.data.opening import Source, peek
-from keras_resnet.deploy import tflite
-from keras_resnet.deploy.lite_graph import LiteGraph
-from keras_resnet.deploy.metadata import LABELS, label_lines, with_metadata
-from keras_resnet.deploy.quantization import quantize
+from keras_resnet.deploy.lite import converting as tflite
+from keras_resnet.deploy.lite.graph import LiteGraph
+from keras_resnet.deploy.lite.metadata import LABELS, label_lines, with_metadata
+from keras_resnet.deploy.lite.quantization import quantize
 from keras_resnet.deploy.samples import choose_samples
-from keras_resnet.deploy.saved_model import write_saved_model
+from keras_resnet.deploy.serving.saved_model import write_saved_model
 from keras_resnet.deploy.verification import Verifier
-from keras_resnet.errors import ExportFailed, UserError, check_choice, check_range
-from keras_resnet.predictors import Model, open_classifier, open_predictor
+from keras_resnet.inference import locations
+from keras_resnet.inference.classifier import Classifier
+from keras_resnet.inference.predictors import Model, open_classifier, open_predictor
+from keras_resnet.support import files
+from keras_resnet.support.console import say
+from keras_resnet.support.errors import ExportFailed, UserError, check_choice, check_range
 
 FORMATS = ("saved_model", "float32", "float16", "int8")
 REPORT = "report.json"

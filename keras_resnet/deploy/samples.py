@@ -7,11 +7,11 @@ import numpy as np
 
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.opening import Source, peek
-from keras_resnet.errors import UserError
-from keras_resnet.evaluation import model_labels
-from keras_resnet.images import Crop, UnreadableImage, synthetic_images
-from keras_resnet.parallel import ordered_map
-from keras_resnet.predictors import Predictor
+from keras_resnet.images.decoding import Crop, UnreadableImage, synthetic_images
+from keras_resnet.inference.evaluation import model_labels
+from keras_resnet.inference.predictors import Predictor
+from keras_resnet.support.errors import UserError
+from keras_resnet.support.parallel import ordered_map
 
 CALIBRATION_IMAGES = 100
 _SYNTHETIC_IMAGES = 16

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 from PIL import ExifTags, Image
 
-from keras_resnet.classifier import Classifier
 from keras_resnet.deploy.samples import Samples
-from keras_resnet.models.layers import in_float32
-from keras_resnet.predictors import Scorer, batch_size_for, open_tflite
-from keras_resnet.serving_loader import load_signatures
+from keras_resnet.inference.classifier import Classifier
+from keras_resnet.inference.predictors import Scorer, batch_size_for, open_tflite
+from keras_resnet.inference.serving_loader import load_signatures
+from keras_resnet.models.tuned.layers import in_float32
 
 TOLERANCE = 1e-3  # for the probabilities of float32 artifacts
 MIN_AGREEMENT = 0.9  # of the top-1 answers of the others

@@ -8,13 +8,14 @@ from typing import Any
 
 import keras
 
-from keras_resnet.errors import UserError
-from keras_resnet.files import PathLike
-from keras_resnet.models import checkpoints, provenance, timm_import
+from keras_resnet.models import provenance
 from keras_resnet.models.architectures import architecture
 from keras_resnet.models.blocks import Tensor
 from keras_resnet.models.builder import build
-from keras_resnet.models.layers import freeze_batch_norm
+from keras_resnet.models.pretrained import checkpoints, timm_import
+from keras_resnet.models.tuned.layers import freeze_batch_norm
+from keras_resnet.support.errors import UserError
+from keras_resnet.support.files import PathLike
 
 KERAS_FILES = (".keras", ".weights.h5")
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from keras_resnet.errors import UserError, check_choice, check_range
 from keras_resnet.models.blocks import Block, basic_block, bottleneck_block
 from keras_resnet.models.builder import Architecture, Stage
 from keras_resnet.models.rivals import RIVALS
 from keras_resnet.models.stems import cifar_stem, imagenet_stem
+from keras_resnet.support.errors import UserError, check_choice, check_range
 
 MAX_DEPTH = 2000
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import keras
 from keras import layers
 
-from keras_resnet.errors import UserError, check_choice, check_range
-from keras_resnet.models.layers import BatchNormalization, Conv2D, MaxPooling2D
+from keras_resnet.models.tuned.layers import BatchNormalization, Conv2D, MaxPooling2D
+from keras_resnet.support.errors import UserError, check_choice, check_range
 
 Tensor = Any
 SHORTCUTS = ("A", "B", "C", "D", "gated", "none")

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import keras
 from keras import layers
 
-from keras_resnet.errors import UserError, check_choice, check_range
-from keras_resnet.images import Crop
+from keras_resnet.images.decoding import Crop
 from keras_resnet.models import provenance
 from keras_resnet.models.blocks import Block, Position, Tensor, batch_norm, relu
-from keras_resnet.models.layers import allow_depth
 from keras_resnet.models.stems import Stem
+from keras_resnet.models.tuned.layers import allow_depth
+from keras_resnet.support.errors import UserError, check_choice, check_range
 
 
 class Stage(NamedTuple):

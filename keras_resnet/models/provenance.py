@@ -8,8 +8,8 @@ import re
 import keras
 import numpy as np
 
-from keras_resnet.images import Crop
-from keras_resnet.models.layers import all_layers
+from keras_resnet.images.decoding import Crop
+from keras_resnet.models.tuned.layers import all_layers
 
 LOGITS = "logits"
 IMAGENET_LOGITS = "imagenet_logits"

@@ -3,10 +3,10 @@
 import keras
 from keras import layers
 
-from keras_resnet.errors import UserError
 from keras_resnet.models.blocks import Position, Tensor, conv
 from keras_resnet.models.builder import Architecture, Stage
-from keras_resnet.models.layers import MaxPooling2D
+from keras_resnet.models.tuned.layers import MaxPooling2D
+from keras_resnet.support.errors import UserError
 
 _PYRAMID_BINS = (7, 3, 2, 1)
 

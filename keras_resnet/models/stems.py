@@ -5,7 +5,7 @@ from collections.abc import Callable
 from keras import layers
 
 from keras_resnet.models.blocks import Tensor, batch_norm, conv, relu, subsample
-from keras_resnet.models.layers import MaxPooling2D
+from keras_resnet.models.tuned.layers import MaxPooling2D
 
 Stem = Callable[[Tensor], Tensor]
 

@@ -5,12 +5,12 @@ import time
 import keras
 import numpy as np
 
-from keras_resnet.classifier import Classifier, forward_function
-from keras_resnet.console import progress, say
-from keras_resnet.data.batches import CentreCrops
-from keras_resnet.evaluation import Evaluation, score_split
+from keras_resnet.data.feed.batches import CentreCrops
+from keras_resnet.inference.classifier import Classifier, forward_function
+from keras_resnet.inference.evaluation import Evaluation, score_split
+from keras_resnet.inference.predictors import batch_size_for, open_predictor, with_precision
 from keras_resnet.models.builder import stage_outputs
-from keras_resnet.predictors import batch_size_for, open_predictor, with_precision
+from keras_resnet.support.console import progress, say
 from keras_resnet.training.fitting import Job, fit, freeze_before
 from keras_resnet.training.networks import head_of
 from keras_resnet.training.runs import Row

@@ -12,17 +12,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_resnet.console import progress, say
-from keras_resnet.data.batches import CentreCrops, TrainingBatches
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.errors import Diverged, Interrupted, UserError
-from keras_resnet.images import Crop
-from keras_resnet.models.layers import precision
-from keras_resnet.predictors import batch_size_for
+from keras_resnet.data.feed.batches import CentreCrops, TrainingBatches
+from keras_resnet.images.decoding import Crop
+from keras_resnet.inference.predictors import batch_size_for
+from keras_resnet.models.tuned.layers import precision
+from keras_resnet.support.console import progress, say
+from keras_resnet.support.errors import Diverged, Interrupted, UserError
 from keras_resnet.training.networks import head_of, initial_classifier
 from keras_resnet.training.optimizer import RecipeOptimizer, Schedule
 from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.replicas import Replicas
+from keras_resnet.training.replicas.protocol import Replicas
 from keras_resnet.training.runs import Row, Run
 
 Weights = list[np.ndarray]

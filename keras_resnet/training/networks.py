@@ -9,15 +9,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_resnet import locations
-from keras_resnet.classifier import Classifier
-from keras_resnet.data.batches import CentreCrops
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.errors import UserError
-from keras_resnet.images import THUMBNAIL, Crop
-from keras_resnet.models import checkpoints, provenance
+from keras_resnet.data.feed.batches import CentreCrops
+from keras_resnet.images.decoding import THUMBNAIL, Crop
+from keras_resnet.inference import locations
+from keras_resnet.inference.classifier import Classifier
+from keras_resnet.models import provenance
 from keras_resnet.models.applications import KERAS_FILES, create_model, find_weights
 from keras_resnet.models.architectures import architecture
+from keras_resnet.models.pretrained import checkpoints
+from keras_resnet.support.errors import UserError
 from keras_resnet.training.recipes import Recipe
 
 _WORDS = ("imagenet", "none")  # never paths, although many people have a folder called imagenet

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any
 
-from keras_resnet.data.augmentation import Augmentation, setting
-from keras_resnet.errors import UserError, check_choice, check_range
-from keras_resnet.images import THUMBNAIL
+from keras_resnet.data.feed.augmentation import Augmentation, setting
+from keras_resnet.images.decoding import THUMBNAIL
+from keras_resnet.support.errors import UserError, check_choice, check_range
 
 UNFREEZE = ("auto", "head", "last", "all")
 _IMAGES_PER_DEVICE = 64  # at 224 pixels, above which gradients are accumulated

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnet import files, locations, protobuf
-from keras_resnet.errors import UserError
+from keras_resnet.inference import locations
+from keras_resnet.support import files, protobuf
+from keras_resnet.support.errors import UserError
 
 Row = dict[str, Any]
 _COLUMNS = (

@@ -9,24 +9,26 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_resnet import __version__, files, hardware, locations
-from keras_resnet.classifier import Classifier
-from keras_resnet.console import say
-from keras_resnet.data.augmentation import Augmentation
+from keras_resnet import __version__
 from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.feed.augmentation import Augmentation
 from keras_resnet.data.opening import DEFAULT_SIDE, Source, open_dataset
-from keras_resnet.errors import UserError, check_range
-from keras_resnet.evaluation import Evaluation, score_split
-from keras_resnet.models.layers import precision
-from keras_resnet.predictors import open_predictor, with_precision
+from keras_resnet.inference import locations
+from keras_resnet.inference.classifier import Classifier
+from keras_resnet.inference.evaluation import Evaluation, score_split
+from keras_resnet.inference.predictors import open_predictor, with_precision
+from keras_resnet.insight.report import write_report
+from keras_resnet.models.tuned.layers import precision
+from keras_resnet.support import files, hardware
+from keras_resnet.support.console import say
+from keras_resnet.support.errors import UserError, check_range
 from keras_resnet.training import recipes
-from keras_resnet.training.calibration import recalibrate
+from keras_resnet.training.batch_norm import recalibrate
 from keras_resnet.training.finetuning import finetune
 from keras_resnet.training.fitting import Job, fit, freeze_before
 from keras_resnet.training.networks import initial_classifier, model_settings
 from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.replicas import Replicas, find_replicas
-from keras_resnet.training.report import write_report
+from keras_resnet.training.replicas.protocol import Replicas, find_replicas
 from keras_resnet.training.runs import Row, Run
 
 

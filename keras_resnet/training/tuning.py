@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 import keras_tuner
 import loky
 
-from keras_resnet import files
-from keras_resnet.console import quieten, say, stderr_restored
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.opening import Source
-from keras_resnet.errors import Diverged, UserError, check_range
+from keras_resnet.support import files
+from keras_resnet.support.console import quieten, say, stderr_restored
+from keras_resnet.support.errors import Diverged, UserError, check_range
 from keras_resnet.training import recipes
 from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.replicas import find_replicas
+from keras_resnet.training.replicas.protocol import find_replicas
 from keras_resnet.training.runs import Row, Run, read_run
 from keras_resnet.training.trainer import choose_recipe, clean_settings, open_for_training, train
 

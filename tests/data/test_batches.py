@@ -4,9 +4,9 @@ import tensorflow as tf
 from hypothesis import given, strategies as st
 
 from keras_resnet import Crop, open_dataset
-from keras_resnet.data import augmentation, pipeline
-from keras_resnet.data.augmentation import Augmentation
-from keras_resnet.data.batches import TrainingBatches
+from keras_resnet.data.feed import augmentation, pipeline
+from keras_resnet.data.feed.augmentation import Augmentation
+from keras_resnet.data.feed.batches import TrainingBatches
 from tests.helpers import encode, picture, write
 
 

@@ -7,8 +7,9 @@ import tensorflow as tf
 from hypothesis import given, strategies as st
 from PIL import Image
 
-from keras_resnet import UserError, images, open_dataset, prepare
-from keras_resnet.data import preparing
+from keras_resnet import UserError, open_dataset, prepare
+from keras_resnet.data.store import preparing
+from keras_resnet.images import decoding as images
 from tests.helpers import encode, labels_of, picture, write, write_classes
 
 

@@ -9,7 +9,8 @@ import pytest
 import scipy.io
 import tensorflow as tf
 
-from keras_resnet import UserError, imagenet, open_dataset, prepare
+from keras_resnet import UserError, open_dataset, prepare
+from keras_resnet.support import imagenet
 from tests.helpers import encode, labels_of, picture, write, write_classes
 
 

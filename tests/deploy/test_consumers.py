@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from keras_resnet import predict
-from keras_resnet.serving_loader import load_signatures
+from keras_resnet.inference.serving_loader import load_signatures
 from tests.helpers import ROOT, SCRIPTS, encode, execute, other_python, picture, python, write
 
 EXPORT = ROOT / "export"

@@ -12,13 +12,13 @@ from tensorflow.core.protobuf import saved_model_pb2
 import keras_resnet
 from keras_resnet import Classifier, UserError, evaluate, export, predict
 from keras_resnet.deploy import release
-from keras_resnet.deploy.lite_graph import LiteGraph, Op
-from keras_resnet.deploy.rounding import round_kernel
-from keras_resnet.images import synthetic_images
+from keras_resnet.deploy.lite.graph import LiteGraph, Op
+from keras_resnet.deploy.lite.rounding import round_kernel
+from keras_resnet.images.decoding import synthetic_images
+from keras_resnet.inference.predictors import open_tflite
+from keras_resnet.inference.serving_loader import load_signatures
 from keras_resnet.models import rivals
-from keras_resnet.models.layers import precision
-from keras_resnet.predictors import open_tflite
-from keras_resnet.serving_loader import load_signatures
+from keras_resnet.models.tuned.layers import precision
 from tests.helpers import encode, picture, randomize, write, write_classes
 
 LITE = ("float32", "float16", "int8")

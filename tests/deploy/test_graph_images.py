@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from PIL import Image
 
 from keras_resnet import Crop
-from keras_resnet.deploy import graph_images
+from keras_resnet.deploy.serving import graph_images
 from tests.helpers import encode, picture
 from tests.test_images import claiming
 

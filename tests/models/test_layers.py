@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_resnet
-from keras_resnet.models import layers
+from keras_resnet.models.tuned import layers
 from tests.helpers import python, randomize
 
 RANDOM = np.random.default_rng(0)

@@ -10,7 +10,7 @@ import safetensors.numpy
 import keras_resnet
 from benchmarks.timm_agreement import probe
 from keras_resnet import Classifier, Crop, UserError, create_model
-from keras_resnet.models import checkpoints
+from keras_resnet.models.pretrained import checkpoints
 from tests.helpers import cli, picture, write
 
 # timm 1.0.32's first logits for `probe()`.

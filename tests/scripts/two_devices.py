@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_resnet
-from keras_resnet.training import tf_replicas
+from keras_resnet.training.replicas import on_tensorflow as tf_replicas
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -11,7 +11,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_resnet
-from keras_resnet import UserError, files, read_run, train
+from keras_resnet import UserError, read_run, train
+from keras_resnet.support import files
 from tests.helpers import cli, weights_of, write, write_classes
 
 TINY = {"model": "resnet8", "image_size": 24, "epochs": 5}

@@ -1,0 +1,1 @@
+"""From an encoded image, or one in memory, to the pixels that a network takes."""

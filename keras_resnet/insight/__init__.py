@@ -1,0 +1,1 @@
+"""Pages and pictures that explain a run, a dataset or an answer."""

@@ -1,0 +1,1 @@
+"""timm's checkpoints, and how they get into our models."""

@@ -1,0 +1,93 @@
+"""Pretrained checkpoints: what is known of each, and how its file is fetched."""
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from keras_resnet.images.decoding import Crop
+from keras_resnet.support.errors import UserError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`top1` and `top5` are timm's published ImageNet accuracies with `crop`, in percent."""
+
+    name: str  # "architecture.tag" under timm on the Hugging Face hub, or "owner/repository"
+    crop: Crop = field(default_factory=Crop)
+    top1: float | None = None
+    top5: float | None = None
+    revision: str | None = None
+    license: str | None = "Apache-2.0"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    architecture: str | None = None
+    file: Path | None = None
+
+
+_A1, _RA = Crop(224, 0.95, "bicubic"), Crop(224, 0.875, "bicubic")
+_BSD = "BSD-3-Clause"
+
+# The first checkpoint of an architecture is the one that weights="imagenet" means.
+CHECKPOINTS = (
+    Checkpoint("resnet18.a1_in1k", _A1, 71.504, 90.086, "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    Checkpoint("resnet34.a1_in1k", _A1, 76.420, 92.896, "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf"),
+    Checkpoint("resnet50.a1_in1k", _A1, 80.382, 94.598, "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    Checkpoint("resnet50.tv_in1k", Crop(), 76.156, 92.866, "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", _BSD),
+    Checkpoint("resnet50.tv2_in1k", Crop(224, 0.965), 80.846, 95.430, None, _BSD),
+    Checkpoint("resnet50d.ra2_in1k", _RA, 80.546, 95.160, "ea1a9b5ed97c7ca1b1401a81bbf9a19c9044797b"),
+    Checkpoint("resnet101.a1h_in1k", _A1, 81.950, 95.760),
+    Checkpoint("resnet152.a1h_in1k", _A1, 82.818, 96.124),
+    Checkpoint("resnext50_32x4d.a1h_in1k", _A1, 81.10, 95.33, "cc736cb0940158d05966023116d90fca4c38dae3"),
+    Checkpoint("wide_resnet50_2.racm_in1k", _RA, 81.45, 95.53, "30f73aceaaa1911830a9795b83ab1908dba18719"),
+)
+
+
+def checkpoints_of(model: str) -> list[Checkpoint]:
+    return [checkpoint for checkpoint in CHECKPOINTS if checkpoint.name.partition(".")[0] == model]
+
+
+def fetch(name: str) -> Checkpoint:
+    """The checkpoint with this hub name or safetensors path, with its `file` on this machine."""
+    if name.endswith(".safetensors"):
+        file = Path(name).expanduser()
+        if not file.is_file():
+            raise UserError(f"the weights file {name} does not exist")
+        config = file.with_name("config.json")
+        return replace(_described(name, config) if config.is_file() else Checkpoint(name, license=None), file=file)
+    name = name.removeprefix("hf-hub:").removeprefix("timm/")
+    checkpoint = next((known for known in CHECKPOINTS if known.name == name), None)
+    if checkpoint:
+        checkpoint = replace(checkpoint, architecture=name.partition(".")[0])
+    else:
+        checkpoint = _described(name, _download(name, "config.json", None))
+    return replace(checkpoint, file=_download(name, "model.safetensors", checkpoint.revision))
+
+
+def _described(name: str, config_file: Path) -> Checkpoint:
+    try:
+        config = json.loads(config_file.read_bytes())
+        settings = config["pretrained_cfg"]
+        crop = Crop(settings["input_size"][-1], settings["crop_pct"], settings["interpolation"])
+        mean, std, architecture = tuple(settings["mean"]), tuple(settings["std"]), config["architecture"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"the config.json of {name} is not one of timm's ({error!r})") from None
+    if config.get("model_args") or config.get("global_pool", "avg") != "avg":
+        raise UserError(f"{name} changes its architecture through model_args or global_pool, which is not supported")
+    return Checkpoint(name, crop, license=settings.get("license"), mean=mean, std=std, architecture=architecture)
+
+
+def _download(name: str, filename: str, revision: str | None) -> Path:
+    import huggingface_hub
+
+    repository = name if "/" in name else f"timm/{name}"
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, filename, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(huggingface_hub.hf_hub_download(repository, filename, revision=revision))
+    except Exception as error:  # the hub's client passes on those of whichever HTTP library it uses
+        raise UserError(
+            f"the weights {name} are not cached and could not be downloaded ({type(error).__name__}); check the name "
+            f"and the network, or copy model.safetensors and config.json from https://huggingface.co/{repository} "
+            "and pass the path of the first as the weights"
+        ) from None

@@ -1,0 +1,1 @@
+"""Stock Keras layers with faster TensorFlow kernels behind them."""

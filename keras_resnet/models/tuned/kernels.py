@@ -1,0 +1,118 @@
+"""The TensorFlow operations behind the tuned layers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import record
+
+from keras_resnet.models.tuned import winograd
+
+Pair = tuple[int, int]
+_DENSE_CHANNELS = 64
+
+
+def can_fuse(x: tf.Tensor, axis: int, synchronized: bool) -> bool:
+    across_replicas = synchronized and tf.distribute.get_strategy().num_replicas_in_sync > 1
+    return x.shape.rank == 4 and axis in (-1, 3) and x.dtype != tf.float64 and not across_replicas
+
+
+def batch_norm(layer: Any, x: tf.Tensor, training: bool) -> tf.Tensor:
+    """What the stock layer computes, as one operation that keeps its statistics in float32."""
+    gamma, beta, moving_mean, moving_variance = (
+        tf.convert_to_tensor(weight.value)
+        for weight in (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance)
+    )
+    fused = partial(tf.raw_ops.FusedBatchNormV3, x=x, scale=gamma, offset=beta, mean=moving_mean, epsilon=layer.epsilon)
+    if not training:
+        return fused(variance=moving_variance, is_training=False)[0]
+    # The operation tracks the unbiased variance, and Keras the biased one.
+    size = x.shape.num_elements()
+    if size is None:
+        count = tf.cast(tf.size(x, tf.int64), tf.float32) / x.shape[-1]
+        bias = tf.where(count > 1, 1 - 1 / count, 1.0)
+    else:
+        count = size / x.shape[-1]
+        bias = 1 - 1 / count if count > 1 else 1.0
+    y, mean, variance, *_ = fused(variance=moving_variance / bias, exponential_avg_factor=1 - layer.momentum)
+    variance *= bias
+    if not size:  # a replica may get no images, whose statistics are NaN
+        mean, variance = tf.where(count > 0, mean, moving_mean), tf.where(count > 0, variance, moving_variance)
+    layer.moving_mean.assign(mean)
+    layer.moving_variance.assign(variance)
+    return y
+
+
+def convolve(x: tf.Tensor, kernel: Any, strides: Pair, padding: str, dilation: Pair) -> tf.Tensor:
+    kernel = tf.convert_to_tensor(kernel, x.dtype)
+    if tf.config.get_visible_devices("GPU"):
+        return tf.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation)
+    dense = partial(_dense, strides=strides, padding=padding.upper(), dilation=dilation)
+    return never_empty(lambda filled: _grouped(dense, filled, kernel), x)
+
+
+def never_empty(operation: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    """A replica may get no images, on which oneDNN's convolution returns the wrong shape and its pooling crashes."""
+    if x.shape[0] is not None or tf.distribute.get_strategy().num_replicas_in_sync == 1:
+        return operation(x)
+    count = tf.shape(x)[0]
+    y = operation(tf.ensure_shape(tf.pad(x, [[0, tf.maximum(1 - count, 0)], [0, 0], [0, 0], [0, 0]]), x.shape))
+    return tf.ensure_shape(y[:count], y.shape)
+
+
+def _grouped(dense: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's CPU kernels have no gradient for groups, and Keras's way round that, XLA, is many times
+    slower than a few dense convolutions, each over several groups with zeros between them."""
+    groups = x.shape[-1] // kernel.shape[2]
+    if groups == 1:
+        return dense(x, kernel)
+    merged = max(
+        n for n in range(1, groups + 1) if groups % n == 0 and (n == 1 or n * kernel.shape[2] <= _DENSE_CHANNELS)
+    )
+    pieces = groups // merged
+    mask = np.kron(np.eye(merged), np.ones((kernel.shape[2], kernel.shape[3] // groups)))
+    kernel = tf.tile(kernel, (1, 1, merged, 1)) * tf.constant(np.tile(mask, pieces), x.dtype)
+    return tf.concat(list(map(dense, tf.split(x, pieces, -1), tf.split(kernel, pieces, -1))), -1)
+
+
+def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilation: Pair) -> tf.Tensor:
+    if tuple(dilation) != (1, 1):  # `convolution` then takes a way that has gradients on every CPU
+        return tf.nn.convolution(x, kernel, strides, padding, dilations=dilation)
+    options = {"strides": (1, *strides, 1), "padding": padding}
+    # The other ways pay in float32 only, and are kept out of the graphs that get exported.
+    if x.dtype == tf.float32 and None not in x.shape[1:] and record.should_record_backprop([kernel]):
+        count, height, width, channels = x.shape
+        strided, pointwise = max(strides) > 1, kernel.shape[:2] == (1, 1)
+        if channels >= 64 and (pointwise or (strided and padding == "VALID")):
+            return _with_product_gradient(x, kernel, options)
+        # Winograd's transforms cost more than they save on few channels or positions.
+        large = min(kernel.shape[2:]) >= 128 and min(height, width) >= 7 and (count or 16) * height * width >= 750
+        if large and not strided and kernel.shape[:2] == (3, 3) and padding == "SAME":
+            return winograd.convolution(x, kernel)
+    return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
+
+
+def _with_product_gradient(x: tf.Tensor, kernel: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
+    """For unpadded layers. Where they are strided or 1x1, one matrix product beats oneDNN's kernel gradient."""
+    height, width, channels, filters = kernel.shape
+    places = np.arange(x.shape[1] * x.shape[2], dtype=np.int32).reshape(x.shape[1:3])
+    _, down, across, _ = options["strides"]
+    wanted = np.lib.stride_tricks.sliding_window_view(places, (height, width))[::down, ::across].ravel()
+
+    @tf.custom_gradient
+    def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+        def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            patches = x
+            if max(down, across) > 1:
+                with tf.control_dependencies([dy]):  # or they are gathered in the forward pass, and held until here
+                    patches = tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
+            patches = tf.reshape(patches, (-1, height * width * channels))
+            of_kernel = tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True)
+            of_x = tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, out_backprop=dy, **options)
+            return of_x, tf.reshape(of_kernel, kernel.shape)
+
+        return tf.raw_ops.Conv2D(input=x, filter=kernel, **options), gradients
+
+    return convolution(x, kernel)

@@ -1,0 +1,1 @@
+"""What any part needs: errors, files, the console, parallel work and the hardware."""

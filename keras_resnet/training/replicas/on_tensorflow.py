@@ -1,0 +1,159 @@
+"""Training on tf.distribute: one device, MirroredStrategy, or several machines through TF_CONFIG."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_resnet.data.feed import pipeline
+from keras_resnet.data.feed.batches import TrainingBatches
+from keras_resnet.support.errors import UserError, WorkerLost
+from keras_resnet.training.recipes import Recipe
+from keras_resnet.training.replicas.protocol import Learner, Replicas
+
+
+def _cluster() -> tuple[int, int]:
+    """This worker's number, the chief being 0, and how many there are."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not config.get("cluster"):
+            return 0, 1
+        tasks = [(kind, i) for kind in ("chief", "worker") for i in range(len(config["cluster"].get(kind, ())))]
+        return tasks.index((config["task"]["type"], int(config["task"]["index"]))), len(tasks)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"TF_CONFIG must be JSON with a cluster of workers and this task among them ({error})"
+        ) from None
+
+
+@cache
+def _strategy(workers: int) -> tf.distribute.Strategy:
+    if workers > 1:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    gpus = tf.config.list_logical_devices("GPU")
+    devices = gpus or tf.config.list_logical_devices("CPU")
+    if len(devices) == 1:
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy(devices, None if gpus else tf.distribute.ReductionToOneDevice())
+
+
+def wants_xla(recipe: Recipe) -> bool:
+    """XLA pays on GPUs and not on CPUs. It cannot hold synchronised BatchNorm's all-reduces."""
+    return bool(tf.config.get_visible_devices("GPU")) and not recipe.sync_batch_norm
+
+
+class TensorFlowReplicas(Replicas):
+    def __init__(self) -> None:
+        self.worker, self.workers = _cluster()
+        self.strategy = _strategy(self.workers)
+        self.count = self.strategy.num_replicas_in_sync
+        if self.count > 1:
+            kind = "MultiWorkerMirroredStrategy" if self.workers > 1 else "MirroredStrategy"
+            self.name = f"{self.count} devices under {kind}"
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.strategy.scope() if self.count > 1 else super().scope()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.ResourceExhaustedError:
+            raise UserError(
+                "the device ran out of memory; train into a new folder with a higher --accumulate"
+            ) from None
+        except tf.errors.OpError as error:
+            if self.workers == 1 or not re.search("[Cc]ollective|[Cc]oordination|/job:", error.message):
+                raise
+            raise WorkerLost("another worker has gone; the run resumes once all workers are started again") from None
+
+    def _per_replica(self, value_of: Callable[[int], Any]) -> Any:
+        """A value for each of this worker's devices, which are numbered from 0."""
+        local = self.count // self.workers
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(value_of(context.replica_id_in_sync_group % local))
+        )
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        if self.workers == 1:
+            return values
+        shares = self._per_replica(lambda device: np.asarray(values, np.float64) * (device == 0))
+        return self.strategy.reduce("SUM", shares, axis=None).numpy().astype(values.dtype)
+
+    def learner(self, logits: keras.Model, recipe: Recipe) -> keras.Model:
+        return _DistributedLearner(logits, recipe)
+
+    def feed(self, batches: TrainingBatches, start: int, stop: int, accumulate: int) -> Any:
+        local = self.count // self.workers
+        parts = self.count * accumulate
+
+        def own_parts(_: Any = None) -> tf.data.Dataset:
+            """Each worker reads only what its own devices get, which is in turn."""
+
+            def place(i: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                turn, device = i // local, i % local
+                return turn // accumulate, turn % accumulate * self.count + self.worker * local + device
+
+            numbers = tf.data.Dataset.range(start * accumulate * local, stop * accumulate * local)
+            return pipeline.feed(batches, numbers.map(pipeline.unconverted(place)), parts).prefetch(2 * local)
+
+        return self.strategy.distribute_datasets_from_function(own_parts) if self.count > 1 else own_parts()
+
+    def logits_function(self, logits: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
+        local = self.count // self.workers
+
+        @tf.function(autograph=False, reduce_retracing=True)
+        def run(images: Any) -> Any:
+            return self.strategy.experimental_local_results(
+                self.strategy.run(lambda x: logits(x, training=False), (images,))
+            )
+
+        def call(images: np.ndarray) -> np.ndarray:
+            return np.concatenate(run(self._per_replica(np.split(images, local).__getitem__)))
+
+        return call
+
+
+class _DistributedLearner(Learner):
+    def __init__(self, logits: keras.Model, recipe: Recipe) -> None:
+        super().__init__(logits, recipe)
+        self.xla = wants_xla(recipe)
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """All is built already, and Keras's way to find that out fails with several workers."""
+
+    def make_train_function(self, force: bool = False) -> None:
+        strategy = self.distribute_strategy
+        replicas = strategy.num_replicas_in_sync
+
+        def forward_and_backward(images: tf.Tensor, targets: tf.Tensor) -> Any:
+            with tf.GradientTape() as tape:
+                logs = self.compute_metrics(images, targets, self(images, training=True))
+                loss = self.optimizer.scale_loss(logs["loss"] / replicas)
+            return tape.gradient(loss, self.trainable_weights), tf.stack([logs["loss"], logs["accuracy"]])
+
+        def replica_step(batch: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            # Keras turns XLA off under a strategy because of the all-reduce, which here stays outside it.
+            run = (
+                tf.function(forward_and_backward, jit_compile=True, autograph=False)
+                if self.xla
+                else forward_and_backward
+            )
+            gradients, logs = run(*batch)
+            if replicas > 1:
+                gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+            self.optimizer.apply(gradients, self.trainable_weights)
+            return logs
+
+        @tf.function(autograph=False)
+        def step(batch: Any) -> tf.Tensor:
+            return strategy.reduce("SUM", strategy.run(replica_step, (batch,)), axis=None) / replicas
+
+        self.train_function = lambda batches: dict(zip(("loss", "accuracy"), step(next(batches)).numpy(), strict=True))
