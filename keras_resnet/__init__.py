@@ -6,17 +6,19 @@ Names load on first use, so that `--help` and TFLite prediction never import Ten
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.0.1"
+__version__ = "1.1.0"
 
 _PUBLIC = {
-    "inference.classifier": "Classifier load",
+    "inference.classifier": "Classifier",
+    "inference.network": "load",
+    "insight.auditing": "audit",
     "data.dataset": "Dataset",
     "data.opening": "open_dataset prepare",
     "deploy.release": "export",
     "support.errors": "UserError",
     "inference.evaluation": "evaluate",
     "support.imagenet": "decode_predictions preprocess_input",
-    "images.decoding": "Crop",
+    "images.crop": "Crop",
     "models.applications": "create_model ResNet18 ResNet34 ResNet50 ResNet101 ResNet152 ResNet200 "
     "ResNet50V2 ResNet101V2 ResNet152V2 ResNet20 ResNet32 ResNet44 ResNet56 ResNet110 ResNet1202",
     "models.architectures": "architecture",
@@ -26,7 +28,7 @@ _PUBLIC = {
     "models.cost": "cost",
     "models.tuned.layers": "freeze_batch_norm",
     "models.stems": "cifar_stem imagenet_stem",
-    "inference.prediction": "predict",
+    "inference.prediction": "embed predict",
     "training.recipes": "Recipe",
     "training.runs": "read_run",
     "training.trainer": "train",
@@ -39,10 +41,12 @@ if TYPE_CHECKING:
     from keras_resnet.data.dataset import Dataset as Dataset
     from keras_resnet.data.opening import open_dataset as open_dataset, prepare as prepare
     from keras_resnet.deploy.release import export as export
-    from keras_resnet.images.decoding import Crop as Crop
-    from keras_resnet.inference.classifier import Classifier as Classifier, load as load
+    from keras_resnet.images.crop import Crop as Crop
+    from keras_resnet.inference.classifier import Classifier as Classifier
     from keras_resnet.inference.evaluation import evaluate as evaluate
-    from keras_resnet.inference.prediction import predict as predict
+    from keras_resnet.inference.network import load as load
+    from keras_resnet.inference.prediction import embed as embed, predict as predict
+    from keras_resnet.insight.auditing import audit as audit
     from keras_resnet.models.applications import (
         ResNet18 as ResNet18,
         ResNet20 as ResNet20,

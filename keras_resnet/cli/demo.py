@@ -17,7 +17,7 @@ CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt",
 
 def write_sample(folder: Path) -> None:
     """Writes `train` and `val` class folders. Each sheet has a row of 28-pixel images for each class."""
-    with files.staged(folder) as draft:
+    with files.staged_folder(folder) as draft:
         for split in ("train", "val"):
             with (package_files("keras_resnet") / "assets" / f"fashion_{split}.png").open("rb") as file:
                 sheet = np.asarray(Image.open(file))
@@ -32,5 +32,5 @@ def run_demo(out: Path, epochs: int = 10) -> dict[str, Any]:
     if not (out / "run" / locations.RUN).is_file() and not (out / "images" / "val" / CLASSES[-1]).is_dir():
         files.require_empty(out)
         write_sample(out / "images")
-    classifier = train(out / "images", out / "run", epochs=epochs)
+    classifier = train(out / "images", out / "run", model="resnet20", epochs=epochs)
     return export(classifier, out / "export", out / "images")

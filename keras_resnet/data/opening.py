@@ -1,128 +1,194 @@
-"""The ways to get a `Dataset`: prepare it into a folder, open it through the cache, or peek at the originals."""
+"""The ways to get a `Dataset`: prepare it into a folder, open it through the cache, or look at the originals."""
 
 import hashlib
-import os
-import shutil
-import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-import filelock
-import numpy as np
-
-from keras_resnet import __version__
-from keras_resnet.data.dataset import INDEX_ROW, Dataset, Split, is_prepared, read_dataset
-from keras_resnet.data.sources import listing, reading as sources
-from keras_resnet.data.sources.catalog import Catalog, image_key, new_catalog
-from keras_resnet.data.store.preparing import write_dataset
+from keras_resnet.data import summary
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.sources import reading
+from keras_resnet.data.sources.catalog import SPLITS, new_catalog
+from keras_resnet.data.sources.options import SourceOptions
+from keras_resnet.data.store import assembling, version1
+from keras_resnet.data.store.assembling import Listed
+from keras_resnet.data.store.cache import Home
+from keras_resnet.data.store.prepared import DESCRIPTION, is_prepared, read_dataset, write_dataset
+from keras_resnet.data.store.shelf import Shelf
+from keras_resnet.data.store.splitting import HoldOut, Sides
+from keras_resnet.data.summary import Summary
 from keras_resnet.support import files
+from keras_resnet.support.console import say
 from keras_resnet.support.errors import UserError, check_range
 
-Source = files.PathLike | Dataset
+Source = Any  # a path, a `Dataset`, `(images, labels)` or a DataFrame
 DEFAULT_SIDE = 320
-_STALE_SECONDS = 7 * 24 * 3600  # a run may still be reading the copy of a source that has since changed
 
 
 def prepare(
-    source: files.PathLike,
+    source: Source,
     out: files.PathLike,
     side: int = DEFAULT_SIDE,
     validation_fraction: float = 0.1,
     seed: int = 0,
+    **options: Any,
 ) -> Dataset:
     """Checks every image of `source` and writes sharded TFRecords to the new folder `out`.
 
     Args:
         side: larger training images are reduced to this shorter side, and evaluation images to twice that.
-        validation_fraction: the share of each class to hold out, where the source has no validation split.
+        validation_fraction: the share of the images to hold out, where the source has no validation split.
         seed: chooses that share.
+        options: those of `SourceOptions`, such as `label_column` and `exclude`.
     """
-    folder = Path(out).expanduser()
-    files.require_empty(folder)
-    location = sources.locate(source)
-    if is_prepared(location):
-        raise UserError(f"{location} is prepared already; use it as it is, or prepare its source again")
-    _write(location, folder, side, validation_fraction, seed, records_in_place=False)
+    folder, hold_out = Path(out).expanduser(), HoldOut(validation_fraction, seed)
+    check_range("side", side, 8, 8192, whole=True)
+    with (
+        files.staged_folder(folder, last=DESCRIPTION) as draft,
+        examine(source, SourceOptions.of(options), scratch=draft.parent) as examined,
+    ):
+        if not isinstance(examined, _Raw):
+            raise UserError(f"{examined.title} is prepared already; use it as it is, or prepare its source again")
+        write_dataset(examined.assemble(Shelf(draft.parent, keep_originals=False), side, hold_out), draft, True)
     return read_dataset(folder)
 
 
-def open_dataset(source: Source, side: int = DEFAULT_SIDE, validation_fraction: float = 0.1, seed: int = 0) -> Dataset:
-    """Opens a prepared dataset, or anything that `prepare` reads, whose arguments these are.
+def open_dataset(
+    source: Source, side: int = DEFAULT_SIDE, validation_fraction: float = 0.1, seed: int = 0, **options: Any
+) -> Dataset:
+    """Opens a prepared dataset, or anything that `prepare` reads, whose arguments these are. It says what it read.
 
-    Images are prepared into a cache, again whenever a file of the source changes. Existing TFRecords are
-    checked and indexed once, and then read in place.
+    Images are prepared into a cache, each once. Existing TFRecords are checked and indexed, and then read in place.
     """
-    if isinstance(source, Dataset):
-        return source
-    location = sources.locate(source)
-    if is_prepared(location):
-        return read_dataset(location)
-    settings = repr((os.fsencode(location), side, float(validation_fraction), seed, __version__))
-    home = files.cache_folder() / "datasets" / hashlib.sha256(settings.encode()).hexdigest()[:16]
-    folder = home / listing.fingerprint(location)
-    home.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(home / ".lock"):
-        if not folder.exists():
-            _write(location, folder, side, validation_fraction, seed, records_in_place=True)
-        os.utime(folder)
-        for other in home.glob("[!.]*"):
-            if time.time() - other.stat().st_mtime > _STALE_SECONDS:
-                shutil.rmtree(other)
-    return replace(
-        read_dataset(folder), reopen=partial(open_dataset, location, validation_fraction=validation_fraction, seed=seed)
-    )
-
-
-def _write(location: Path, out: Path, side: int, validation_fraction: float, seed: int, records_in_place: bool) -> None:
     check_range("side", side, 8, 8192, whole=True)
-    check_range("validation_fraction", validation_fraction, 0, 0.9)
-    check_range("seed", seed, 0, 2**31 - 1, whole=True)
-    with files.staged(out) as draft, new_catalog(location, draft.parent) as catalog:
-        sources.read_source(catalog)
-        in_place = records_in_place and catalog.from_records and location.is_dir()
-        write_dataset(catalog, draft, None if in_place else side, validation_fraction, seed)
+    with examine(source, SourceOptions.of(options)) as examined:
+        if isinstance(examined, _Prepared):
+            return examined.dataset
+        dataset = examined.prepared(side, side, HoldOut(validation_fraction, seed))
+    for line in dataset.describe():
+        say(line)
+    return dataset
 
 
 @contextmanager
-def peek(source: Source, held_out: Collection[str] = (), need_training: bool = False) -> Iterator[Dataset]:
-    """The source's images where they lie, unchecked and unreduced. Nothing is prepared.
-
-    If the source has no validation split and is the one that a run held `held_out` back from, those images
-    become its validation split.
-    """
-    location = source if isinstance(source, Dataset) else sources.locate(source)
-    if isinstance(location, Dataset) or is_prepared(location):
-        yield open_dataset(location)
+def examine(
+    source: Source, options: SourceOptions, scratch: Path | None = None, training_records: bool = True
+) -> Iterator["Examined"]:
+    """A source, of which only what is asked for is read. What `originals` and `surveyed` give holds only inside."""
+    located = source if isinstance(source, Dataset) else reading.locate(source)
+    if isinstance(located, Dataset) or is_prepared(located):
+        if options.names_a_column or options.exclude:
+            raise UserError("columns and exclusions are settled when a dataset is prepared; this one is already")
+        yield _Prepared(located if isinstance(located, Dataset) else read_dataset(located))
         return
-    with new_catalog(location, None) as catalog:
-        sources.read_source(catalog, skip_training_records=not need_training)
-        if held_out and "validation" not in catalog.counts():
-            _restore_held_out(catalog, frozenset(held_out))
-        class_ids = catalog.declared_classes or catalog.class_ids()
-        splits = {split: _listed_split(catalog, split, class_ids) for split in catalog.counts()}
-        yield Dataset(location, class_ids, splits, remarks=catalog.remarks.as_json())
+    with ExitStack() as stack:
+        yield _Raw(located, options, scratch, training_records, stack)
 
 
-def _restore_held_out(catalog: Catalog, held_out: frozenset[str]) -> None:
-    catalog.db.create_function("held_out", 3, lambda *image: image_key(*image) in held_out)
-    where = "WHERE split = 'train' AND held_out(name, class, size)"
-    (found,) = catalog.db.execute(f"SELECT COUNT(*) FROM images {where}").fetchone()
-    if found > len(held_out) / 2:
-        catalog.db.execute(f"UPDATE images SET split = 'validation' {where}")
+class _Prepared:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.title = dataset, dataset.title
+
+    def summary(self) -> Summary:
+        return summary.of_dataset(self.dataset)
+
+    def prepared(self, side: int, least: int, hold_out: HoldOut) -> Dataset:
+        """Its split stays, unless an earlier model was trained on images that we held out."""
+        dataset, seen = self.dataset.with_side(side, least), (hold_out.sides or Sides()).training
+        if dataset.held_out and seen.holds(dataset.splits["validation"].identities).any():
+            return assembling.divided_again(dataset, hold_out)
+        return dataset
+
+    def prepared_by_version1(self, side: int, fraction: float) -> Dataset:
+        return self.dataset
+
+    def originals(self) -> Dataset:
+        return self.dataset
+
+    def surveyed(self, only: Collection[str] = SPLITS) -> Dataset:
+        return self.dataset
 
 
-def _listed_split(catalog: Catalog, split: str, class_ids: tuple[str, ...]) -> Split:
-    labels = {class_id: i for i, class_id in enumerate(class_ids)}
-    shards: dict[bytes, int] = {}
-    names = []
+class _Raw:
+    def __init__(
+        self, source: Any, options: SourceOptions, scratch: Path | None, training_records: bool, stack: ExitStack
+    ) -> None:
+        self.source, self.options, self.title = source, options, reading.title_of(source)
+        self._scratch, self._training_records, self._stack = scratch, training_records, stack
 
-    def row(name: str, class_id: str, path: bytes, offset: int, size: int) -> tuple[int, ...]:
-        names.append(name)
-        return shards.setdefault(path, len(shards)), offset, size, labels[class_id], 0, 0, False
+    @cached_property
+    def _listed(self) -> Listed:
+        scratch = self._scratch or files.cache_folder()
+        scratch.mkdir(parents=True, exist_ok=True)
+        catalog = self._stack.enter_context(new_catalog(self.title, self.options, scratch))
+        return Listed.of(catalog, reading.read_source(catalog, self.source, not self._training_records))
 
-    rows = catalog.db.execute("SELECT name, class, path, offset, size FROM images WHERE split = ? ORDER BY 1", (split,))
-    index = np.fromiter((row(*values) for values in rows), INDEX_ROW)
-    return Split(index, list(shards), lambda: names)
+    @cached_property
+    def _fingerprint(self) -> int | None:
+        return reading.fingerprint(self.source, self.options)
+
+    @property
+    def _lasting_fingerprint(self) -> int | None:
+        return None if self._listed.catalog.reaches_outside else self._fingerprint
+
+    @cached_property
+    def _home(self) -> Home:
+        """Images in memory are known by their first."""
+        return Home.of(self.source if isinstance(self.source, Path) else int(self._listed.rows["stamp"][0]))
+
+    def summary(self) -> Summary:
+        if known := self._home.note(self.options, self._fingerprint):
+            return Summary(**known)
+        assembling.refuse_unlearnable(self._listed)
+        found = summary.of_listed(self._listed)
+        self._home.write_note(self.options, self._lasting_fingerprint, asdict(found))
+        return found
+
+    def assemble(self, shelf: Shelf, side: int, hold_out: HoldOut) -> Dataset:
+        """Images keep the side that they had the last time, unless `hold_out` settles that."""
+        assembling.refuse_unlearnable(self._listed)
+        rule = replace(hold_out, sides=hold_out.sides or self._home.sides(self.options, hold_out))
+        dataset = assembling.assemble(self._listed, shelf, side, rule)
+        if dataset.held_out and hold_out.sides is None:
+            self._home.write_sides(self.options, hold_out, dataset)
+        return dataset
+
+    def prepared(self, side: int, least: int, hold_out: HoldOut) -> Dataset:
+        home, sides = self._home, vars(hold_out.sides or Sides()).values()
+        settled = hold_out.sides and hashlib.sha256(b"/".join(images.keys.tobytes() for images in sides)).digest()
+        key = self.options, side, float(hold_out.fraction), hold_out.seed, settled
+        with home.locked():
+            if (dataset := home.dataset(key, self._fingerprint)) is None:
+                shelf = Shelf(home.folder, keep_originals=True)
+                dataset = self.assemble(shelf, 0 if self._listed.catalog.stays_in_place else side, hold_out)
+                shelf.save(self._listed.rows["stamp"])
+                dataset = replace(dataset, location=home.write_dataset(key, self._lasting_fingerprint, dataset))
+        again = partial(_reopened, self.source, self.options, replace(hold_out, sides=Sides.of(dataset.splits)))
+        return replace(dataset, title=self.title, reopen=again)
+
+    def prepared_by_version1(self, side: int, fraction: float) -> Dataset:
+        side_then = 0 if self._listed.catalog.stays_in_place else side
+        return version1.as_divided_then(self.prepared(side, side, HoldOut(0)), self.originals(), side_then, fraction)
+
+    def originals(self) -> Dataset:
+        """The images where they lie, none of them opened. Nothing is held out."""
+        return assembling.unchecked(self._listed)
+
+    def surveyed(self, only: Collection[str] = SPLITS) -> Dataset:
+        """The same of these splits, with identities, groups and levels. What the cache knows is not found again."""
+        with self._home.locked():
+            shelf = Shelf(self._home.folder, keep_originals=True)
+            dataset = assembling.assemble(self._listed, shelf, None, HoldOut(0), only)
+            shelf.save(None)
+        return dataset
+
+
+Examined = _Prepared | _Raw
+
+
+def _reopened(source: Any, options: SourceOptions, hold_out: HoldOut, side: int) -> Dataset:
+    with examine(source, options) as examined:
+        return examined.prepared(side, side, hold_out)

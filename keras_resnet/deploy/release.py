@@ -1,29 +1,25 @@
 """`export`: writes each artifact aside, verifies it, and publishes those that pass."""
 
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.data.opening import Source, peek
-from keras_resnet.deploy.lite import converting as tflite
-from keras_resnet.deploy.lite.graph import LiteGraph
-from keras_resnet.deploy.lite.metadata import LABELS, label_lines, with_metadata
-from keras_resnet.deploy.lite.quantization import quantize
-from keras_resnet.deploy.samples import choose_samples
-from keras_resnet.deploy.serving.saved_model import write_saved_model
-from keras_resnet.deploy.verification import Verifier
+from keras_resnet.data.opening import Source, examine
+from keras_resnet.data.sources.options import SourceOptions
+from keras_resnet.deploy import adopting
+from keras_resnet.deploy.folder import ExportFolder, Report, model_digest
+from keras_resnet.deploy.formats import FORMATS, SAVED_MODEL, Material
+from keras_resnet.deploy.samples import Samples, choose_samples, synthetic_samples
+from keras_resnet.deploy.verification import Verifier, on_the_cpu
 from keras_resnet.inference import locations
-from keras_resnet.inference.classifier import Classifier
-from keras_resnet.inference.predictors import Model, open_classifier, open_predictor
+from keras_resnet.inference.classifier import Classifier, open_classifier
+from keras_resnet.inference.predictors import Model
+from keras_resnet.inference.unseen import choose_split
 from keras_resnet.support import files
 from keras_resnet.support.console import say
-from keras_resnet.support.errors import ExportFailed, UserError, check_choice, check_range
-
-FORMATS = ("saved_model", "float32", "float16", "int8")
-REPORT = "report.json"
+from keras_resnet.support.errors import ExportFailed, Unsupported, UserError, check_choice, check_range, some
+from keras_resnet.tasks import MULTI_LABEL
 
 
 def export(
@@ -31,124 +27,120 @@ def export(
     out: files.PathLike,
     data: Source | None = None,
     *,
-    formats: Sequence[str] = FORMATS,
+    formats: Sequence[str] | None = None,
     bfloat16: bool = False,
     class_ids: Sequence[str] | None = None,
     pixel_max: float | None = None,
+    fit: str | None = None,
     verify_images: int = 200,
-) -> dict[str, Any]:
+    **options: Any,
+) -> Report:
     """Exports `model` into `out`, a new folder or an earlier export, and returns the report.
 
     Raises `ExportFailed`, after publishing the rest, if an artifact does not answer as the model does.
 
     Args:
-        data: images to calibrate int8 and to verify on. Without them there is no int8 file.
+        data: images that show int8 its ranges, and to verify on. Without them there are no int8 files.
+        formats: by default all of `FORMATS` that can be made. "onnx" stands for both of its files.
         bfloat16: the SavedModel's convolutions run in bfloat16, for CPUs that have instructions for it.
-        class_ids, pixel_max: see `Classifier.from_model`.
+        class_ids, pixel_max, fit: see `Classifier.from_model`, which `multi_label` goes to as well.
+        options: those of `SourceOptions`.
     """
-    for name in formats or [""]:
-        check_choice("a format", name, FORMATS)
+    reading, asked = SourceOptions.of(options), [formats] if isinstance(formats, str) else formats
+    for name in [] if asked is None else asked or [""]:
+        check_choice("a format", name, [*FORMATS, "onnx"])
     check_range("verify_images", verify_images, 1, 10_000, whole=True)
-    folder = Path(out).expanduser()
-    _earlier_report(folder)  # a wrong folder is refused before the slow work
-    classifier = _named(open_classifier(model, pixel_max), class_ids, data)
-    samples = choose_samples(open_predictor(classifier), data, verify_images)
-    if "int8" in formats and samples.calibration is None:
-        say("No int8 file: it needs --data with at least two different images")
-        formats = [name for name in formats if name != "int8"]
-    verifier = Verifier(classifier, samples)
-
-    float32 = cache(lambda: tflite.convert(classifier))
-    graphs: dict[str, Callable[[], LiteGraph]] = {
-        "float32": lambda: LiteGraph(float32()),
-        "float16": lambda: tflite.to_float16(float32()),
-    }
-    if (calibration := samples.calibration) is not None:
-        graphs["int8"] = lambda: quantize(float32(), calibration)
-    report: dict[str, Any] = {
-        "model": classifier.model.name,
-        "class_ids": classifier.class_ids,
-        "crop": asdict(classifier.crop),
-        "images": {"count": len(samples.pixels), "from": samples.origin},
-        "source_accuracy": verifier.accuracy(verifier.expected),
-        "artifacts": {},
-    }
-    with files.exclusive(folder), files.scratch(folder / "export") as drafts:
-        earlier = _earlier_report(folder)
-        version = max(locations.saved_versions(folder / "saved_model"), default=0) + 1
-        for name in (name for name in FORMATS if name in formats):
-            say(f"Exporting {name}")
-            path = f"saved_model/{version}" if name == "saved_model" else f"tflite/{name}.tflite"
-            draft = drafts / path
-            draft.parent.mkdir(exist_ok=True)
-            try:
-                if name == "saved_model":
-                    write_saved_model(classifier, draft, "bfloat16" if bfloat16 else "float32")
-                else:
-                    draft.write_bytes(with_metadata(graphs[name](), classifier))
-                result = verifier.check(draft, exact=name == "float32" or (name == "saved_model" and not bfloat16))
-            except UserError as error:
-                result = {"problem": str(error)}
-            report["artifacts"][name] = {"path": None if result["problem"] else path, **result}
-        if any(artifact["path"] for artifact in report["artifacts"].values()):
-            _publish(folder, drafts, report, earlier, classifier)
-    if problems := [
-        f"{name} was not published: {a['problem']}" for name, a in report["artifacts"].items() if a["problem"]
-    ]:
-        raise ExportFailed("; ".join(problems), report)
+    folder = ExportFolder(Path(out).expanduser())
+    folder.earlier_report()  # a wrong folder is refused before the slow work
+    classifier = adopting.named(
+        open_classifier(model, pixel_max=pixel_max, multi_label=reading.multi_label, fit=fit), class_ids
+    )
+    with on_the_cpu(), files.exclusive(folder.path), files.scratch(folder.path / "export") as drafts:
+        classifier, samples = _with_data(classifier, data, reading, verify_images)
+        verifier, earlier = Verifier(classifier, samples), folder.earlier_report()
+        report: Report = {"model": classifier.model.name, "model_digest": model_digest(classifier)}
+        adds = bool(earlier and _is_of_the_same_model(earlier, folder, report["model_digest"], verifier))
+        replaced = [] if adds else folder.formats()
+        names = _to_write(asked, replaced, samples, folder)
+        report |= classifier.description.as_json() | {
+            "images": {"count": len(samples.pixels), "from": samples.origin},
+            "source_accuracy": verifier.accuracy(verifier.expected),
+            "artifacts": {},
+        }
+        material = Material(classifier, samples.for_ranges, bfloat16)
+        for name in names:
+            needed = name in replaced or asked is not None
+            if found := _make(name, material, verifier, drafts, folder.next_version, needed):
+                report["artifacts"][name] = found
+        problems = {name: found["problem"] for name, found in report["artifacts"].items() if found["problem"]}
+        withheld = len(problems) == len(report["artifacts"]) or problems.keys() & replaced
+        if withheld:  # the earlier model's file would stay beside this one's, or be lost
+            report["artifacts"] = {name: found | {"path": None} for name, found in report["artifacts"].items()}
+        else:
+            folder.publish(drafts, report, earlier, classifier, adds)
+    if problems:
+        left = f"; {folder.path} is left as it was" if withheld and earlier else ""
+        raise ExportFailed(
+            "; ".join(f"{name} was not published: {why}" for name, why in problems.items()) + left, report
+        )
     return report
 
 
-def _named(classifier: Classifier, class_ids: Sequence[str] | None, data: Source | None) -> Classifier:
-    """A model that does not know its classes takes those of its data, whose sorted order Keras's loaders use too."""
-    if class_ids is None and classifier.class_ids is None and data is not None:
-        with peek(data) as dataset:
-            if len(dataset.class_ids) == classifier.model.output_shape[-1]:
-                class_ids = dataset.class_ids
-    return classifier if class_ids is None else classifier.with_classes(class_ids)
+def _with_data(
+    classifier: Classifier, data: Source | None, reading: SourceOptions, count: int
+) -> tuple[Classifier, Samples]:
+    if data is None:
+        classifier = adopting.with_measured_fit(classifier, None)
+        return classifier, synthetic_samples(classifier.crop)
+    with examine(
+        data, replace(reading, multi_label=classifier.task == MULTI_LABEL), training_records=False
+    ) as examined:
+        choice = choose_split(examined, classifier.description, None)
+        classifier = adopting.with_measured_fit(adopting.with_data_classes(classifier, choice.dataset), choice)
+        return classifier, choose_samples(classifier.description, choice, count)
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_of_the_same_model(earlier: Report, folder: ExportFolder, digest: str, verifier: Verifier) -> bool:
+    if earlier["version"] > 1:
+        return bool(earlier["model_digest"] == digest)
+    return len(earlier["artifacts"]) >= len(folder.formats()) and verifier.is_source_of(
+        locations.find_model(folder.path)
+    )
 
 
-def _replaced_files(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in (folder / LABELS, *(folder / "tflite" / f"{name}.tflite" for name in FORMATS[1:]))
-        if path.exists()
-    ]
+def _to_write(asked: Sequence[str] | None, replaced: list[str], samples: Samples, folder: ExportFolder) -> list[str]:
+    """Those asked for, and those that the folder has of another model."""
+    possible = [name for name, form in FORMATS.items() if samples.for_ranges is not None or not form.needs_data]
+    wanted = {name for name in possible if asked is None or FORMATS[name].runtime == "onnx" in asked}
+    need = "needs --data with at least two different images"
+    if impossible := [name for name in asked or () if name in FORMATS and name not in possible]:
+        raise UserError(f"{impossible[0]} {need}")
+    if impossible := [FORMATS[name].path for name in replaced if name not in possible]:
+        raise UserError(
+            f"{folder.path} holds {some(impossible)} of another model, and making that anew {need}; "
+            "give them, or choose a new folder"
+        )
+    if asked is None and len(possible) < len(FORMATS):
+        say(f"No int8 files: int8 {need}")
+    wanted |= set(asked or ())
+    if more := [name for name in replaced if name not in wanted]:
+        say(f"{folder.path} holds another model, so its other formats are written anew too: {', '.join(more)}")
+    return [name for name in FORMATS if name in wanted or name in replaced]
 
 
-def _earlier_report(folder: Path) -> dict[str, Any] | None:
-    """That of the export in `folder`, whose files must be as it left them."""
-    if not (folder / REPORT).is_file():
-        files.require_empty(folder)
-        return None
-    earlier = files.read_json("export", folder / REPORT)
-    for path in _replaced_files(folder):
-        if _digest(path) not in earlier["sha256"].values():
-            raise UserError(f"{path} was changed after the export; move it away, or choose a new folder")
-    return earlier
-
-
-def _publish(
-    folder: Path, drafts: Path, report: dict[str, Any], earlier: dict[str, Any] | None, classifier: Classifier
-) -> None:
-    """Older SavedModel versions stay. Older TFLite files go, since they would be of another model than the labels."""
-    (drafts / LABELS).write_text(label_lines(classifier.class_names), "utf-8", newline="")
-    paths = [LABELS, *(artifact["path"] for artifact in reversed(report["artifacts"].values()) if artifact["path"])]
-    report["sha256"] = {path: _digest(drafts / path) for path in paths if (drafts / path).is_file()}
-    # Until the last line the report vouches for old and new files alike, so a kill leaves a folder we can go on with.
-    both = report["sha256"] | {
-        f"earlier {i}": digest for i, digest in enumerate((earlier or {}).get("sha256", {}).values())
-    }
-    files.write_json("export", folder / REPORT, report | {"sha256": both})
-    for old in _replaced_files(folder):
-        if old.relative_to(folder).as_posix() not in paths:
-            old.unlink()
-    locations.write_held_out(folder, classifier.held_out)
-    for path in paths:
-        files.publish(drafts / path, folder / path)
-    files.write_json("export", folder / REPORT, report)
+def _make(name: str, material: Material, verifier: Verifier, drafts: Path, version: int, needed: bool) -> Report | None:
+    """The artifact's entry in the report, or None if it cannot be had and is not `needed`."""
+    say(f"Exporting {name}")
+    form = FORMATS[name]
+    path = form.path.format(version)
+    (drafts / path).parent.mkdir(exist_ok=True)
+    try:
+        form.write(material, drafts / path)
+        exact = form.exact and not (name == SAVED_MODEL and material.bfloat16)
+        found = verifier.check(locations.Location(form.runtime, drafts / path), exact)
+    except UserError as error:
+        if isinstance(error, Unsupported) and not needed:
+            say(f"No {name}: {error}")
+            return None
+        found = {"problem": str(error)}
+    return {"path": None if found["problem"] else path, **found}

@@ -1,61 +1,68 @@
-"""Chooses the images that an export is calibrated on, and the other ones that it is verified on."""
+"""Chooses the images that show int8 its ranges, and the other ones that an export is verified on."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from keras_resnet.data.dataset import Split
-from keras_resnet.data.opening import Source, peek
-from keras_resnet.images.decoding import Crop, UnreadableImage, synthetic_images
-from keras_resnet.inference.evaluation import model_labels
-from keras_resnet.inference.predictors import Predictor
+from keras_resnet.data.split import Split
+from keras_resnet.images.crop import Crop, synthetic_images
+from keras_resnet.images.decoding import UnreadableImage
+from keras_resnet.inference.description import Description
+from keras_resnet.inference.evaluation import model_numbers
+from keras_resnet.inference.unseen import Choice
 from keras_resnet.support.errors import UserError
 from keras_resnet.support.parallel import ordered_map
 
-CALIBRATION_IMAGES = 100
+RANGE_IMAGES = 100
 _SYNTHETIC_IMAGES = 16
 
 
 @dataclass(frozen=True)
 class Samples:
-    calibration: np.ndarray | None
+    for_ranges: np.ndarray | None
     pixels: np.ndarray
-    labels: np.ndarray | None
+    targets: np.ndarray | None  # None where no accuracy can be stated
     origin: str
 
 
-def choose_samples(predictor: Predictor, data: Source | None, count: int) -> Samples:
-    crop = predictor.crop
-    if data is None:
-        return Samples(None, synthetic_images(_SYNTHETIC_IMAGES, crop.size), None, "synthetic")
-    with peek(data, predictor.held_out) as dataset:
-        name = dataset.split_name()
-        split = dataset.splits[name]
-        try:
-            labels = model_labels(predictor, dataset, split)
-        except UserError:  # such images still show whether the answers agree
-            labels = None
-        rows = _spread(split)
-        if name != "train" and "train" in dataset.splits:
-            training = dataset.splits["train"]
-            calibration, _ = _load(training, _spread(training)[:CALIBRATION_IMAGES], crop)
-        else:
-            taken = min(len(rows) // 2, CALIBRATION_IMAGES)
-            calibration, rows = _load(split, rows[:taken], crop)[0], rows[taken:]
-        pixels, kept = _load(split, rows[:count], crop)
+def synthetic_samples(crop: Crop) -> Samples:
+    return Samples(None, synthetic_images(_SYNTHETIC_IMAGES, crop.size), None, "synthetic")
+
+
+def choose_samples(description: Description, choice: Choice, count: int, with_ranges: bool = True) -> Samples:
+    """Images that the model was trained on show whether the answers agree, and say nothing of its accuracy."""
+    dataset, name, crop = choice.dataset, choice.name, description.crop
+    all_seen = not len(dataset.splits[name])
+    split, name = (choice.left_out, "training") if all_seen else (dataset.splits[name], name)
+    assert split
+    rows, for_ranges = _spread(split), []
+    if with_ranges and name in ("validation", "test") and len(dataset.splits.get("train", ())):
+        training = dataset.splits["train"]
+        for_ranges, _ = _load(training, _spread(training)[:RANGE_IMAGES], crop)
+    elif with_ranges:
+        taken = min(len(rows) // 2, RANGE_IMAGES)
+        for_ranges, rows = _load(split, rows[:taken], crop)[0], rows[taken:]
+    pixels, kept = _load(split, rows[:count], crop)
     if not len(pixels):
-        raise UserError(f"none of the chosen images of {dataset.location} is readable")
-    seen = {image.tobytes() for image in pixels}
-    calibration = [image for image in calibration if image.tobytes() not in seen]
-    return Samples(_varied(calibration), np.stack(pixels), None if labels is None else labels[kept], name)
+        raise UserError(f"none of the chosen images of {dataset.title} is readable")
+    targets = None
+    if not all_seen:
+        with suppress(UserError):  # images of other classes
+            numbers, (images, classes) = model_numbers(description, dataset, name), split.memberships(np.array(kept))
+            targets = np.zeros((len(kept), description.classes), np.float32)
+            targets[images, numbers[classes]] = 1
+    taken_already = {image.tobytes() for image in pixels}
+    for_ranges = [image for image in for_ranges if image.tobytes() not in taken_already]
+    return Samples(_varied(for_ranges), np.stack(pixels), targets, name)
 
 
 def _spread(split: Split) -> np.ndarray:
     """The image numbers in a seeded order that takes one of each class in turn."""
     order = np.random.default_rng(0).permutation(len(split))
-    by_class = np.argsort(split.labels[order], kind="stable")
-    sorted_labels = split.labels[order][by_class]
+    by_class = np.argsort(split.index["label"][order], kind="stable")
+    sorted_labels = split.index["label"][order][by_class]
     turn = np.empty(len(split), int)
     turn[by_class] = np.arange(len(split)) - np.searchsorted(sorted_labels, sorted_labels)
     return order[np.argsort(turn, kind="stable")]
@@ -79,7 +86,10 @@ def _varied(images: list[np.ndarray]) -> np.ndarray | None:
     random = np.random.default_rng(0)
     extra = []
     for image in images * (math.ceil(32 / len(images)) - 1):
-        changed = np.rot90(image[:, :: random.choice([-1, 1])], int(random.integers(4)))[..., random.permutation(3)]
+        mirrored, turns = image[:, :: random.choice([-1, 1])], int(random.integers(4))
+        changed = np.rot90(mirrored, turns if image.shape[0] == image.shape[1] else turns // 2 * 2)[
+            ..., random.permutation(3)
+        ]
         contrasted = (changed - 128.0) * random.uniform(0.8, 1.6) + random.uniform(90, 166)
         extra.append(contrasted.clip(0, 255).astype(np.uint8))
     return np.stack(images + extra)

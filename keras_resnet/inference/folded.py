@@ -1,7 +1,7 @@
 """Runs a Keras classifier as lean TensorFlow operations: BatchNorm folded, weights fixed, nothing random.
 
-It works on any functional or sequential model, nested ones included, and for any image size that the
-layers allow. Prediction and every export use it, so they compute the same thing.
+It works on any functional or sequential model, nested ones included, and for any image size that the layers allow.
+Prediction, fine-tuning and every export use it, so they compute the same thing.
 """
 
 from collections.abc import Callable
@@ -14,42 +14,49 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from keras_resnet.inference.answers import Answers, Scorer
 from keras_resnet.models.tuned import kernels, layers as tuned
 
 # Layers without weights that work in whichever float type they are given.
 _ANY_TYPE = (layers.Add, layers.ReLU, layers.ZeroPadding2D, layers.MaxPooling2D, layers.Identity)
+_NO_PADDING = ((0, 0), (0, 0))
 
 
 @dataclass(frozen=True)
 class _Convolution:
     """A convolution that waits to see whether BatchNorm follows it."""
 
-    run: Callable[[np.ndarray, np.ndarray], tf.Tensor]
-    kernel: np.ndarray
-    bias: np.ndarray
+    run: Callable[[Any, Any], tf.Tensor]
+    kernel: Any
+    bias: Any
 
     @cached_property
     def value(self) -> tf.Tensor:
         return self.run(self.kernel, self.bias)
 
 
+@dataclass(frozen=True)
+class _Padding:
+    """A border of zeros that waits to see whether a convolution follows it."""
+
+    inner: tf.Tensor
+    widths: tuple[tuple[int, int], tuple[int, int]]
+
+    @cached_property
+    def value(self) -> tf.Tensor:
+        return tf.pad(self.inner, [(0, 0), *self.widths, (0, 0)])
+
+
 def _tensors(values: Any) -> Any:
-    return keras.tree.map_structure(lambda x: x.value if isinstance(x, _Convolution) else x, values)
+    return keras.tree.map_structure(lambda x: x.value if isinstance(x, _Convolution | _Padding) else x, values)
 
 
-def _numpy(weight: Any, absent: float = 0) -> Any:
-    with tf.init_scope():
-        return np.float32(absent) if weight is None else weight.numpy().astype(np.float32, copy=False)
-
-
-def _constant(value: np.ndarray, dtype: str) -> tf.Tensor:
-    """Made outside the graph that is being traced, since each copy of a graph would copy the weights in it."""
+def _as_operand(value: Any, dtype: str) -> tf.Tensor:
+    """A constant is made outside the graph that is being traced, since each copy of a graph would copy it."""
+    if tf.is_tensor(value):
+        return tf.cast(value, dtype)
     with tf.init_scope():
         return tf.cast(value, dtype)
-
-
-def _bias(layer: keras.Layer) -> Any:
-    return _numpy(layer.bias) + np.zeros(layer.kernel.shape[-1], np.float32)
 
 
 @dataclass(frozen=True)
@@ -60,76 +67,114 @@ class Folded:
     dtype: str = "float32"  # of the convolutions
     for_lite: bool = False  # uses only operations that XNNPACK takes
     watch: Callable[[keras.Operation, Any], None] | None = None  # sees the input of what is not folded
+    fold: bool = True  # otherwise the layers run themselves, with the weights of the moment
+    learns: bool = False  # trainable weights stay variables, and so get gradients; BatchNorm's statistics stay fixed
+    training: bool = False  # for dropout
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         with tuned.in_float32(self.model):
             return tf.cast(_tensors(self._apply(self.model, tf.cast(images, tf.float32))), tf.float32)
 
+    def with_features(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The output, and the vectors that the last dense layer reads or, without one, the last layer."""
+        of_dense: list[tf.Tensor] = []
+        of_any: list[tf.Tensor] = []
+
+        def watch(operation: keras.Operation, x: Any) -> None:
+            if tf.is_tensor(x) and x.shape.rank == 2 and x.shape[1] != 1:
+                (of_dense if isinstance(operation, layers.Dense) else of_any).append(x)
+
+        output = replace(self, watch=watch)(images)
+        return output, tf.cast((of_dense or of_any or [output[:, :0]])[-1], tf.float32)
+
+    def _weight(self, weight: Any, absent: float = 0) -> Any:
+        if weight is not None and self.learns and weight.trainable:
+            return tf.convert_to_tensor(weight.value)
+        with tf.init_scope():
+            return np.float32(absent) if weight is None else weight.numpy().astype(np.float32, copy=False)
+
+    def _bias(self, layer: keras.Layer) -> Any:
+        return self._weight(layer.bias) + np.zeros(layer.kernel.shape[-1], np.float32)
+
     def _apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         x: Any = args[0] if args else None
-        kind = tuned.stock_class(operation)  # exact, since a user's subclass may compute something else
+        kind = tuned.stock_class(operation) if self.fold else None  # exact: a subclass may compute something else
         if isinstance(operation, keras.Sequential):
             for layer in operation.layers:
                 x = self._apply(layer, x)
             return x
         if isinstance(operation, keras.Function):
             return operation._run_through_graph(keras.tree.flatten(x), lambda op: partial(self._apply, op))
+        if kind is layers.ZeroPadding2D and operation.data_format == "channels_last" and not self.for_lite:
+            return _Padding(_tensors(x), operation.padding)
         if kind is layers.Conv2D and operation.data_format == "channels_last":
             pending = _Convolution(
-                partial(self._convolve, operation, _tensors(x)), _numpy(operation.kernel), _bias(operation)
+                partial(self._convolve, operation, x), self._weight(operation.kernel), self._bias(operation)
             )
             return pending if operation.activation is keras.activations.linear else operation.activation(pending.value)
         if kind is layers.BatchNormalization and operation.axis in (-1, operation.input_spec.ndim - 1):
             return self._batch_norm(operation, x)
+        return self._unfolded(operation, kind, *_tensors((args, kwargs)))
 
-        args, kwargs = _tensors((args, kwargs))
+    def _unfolded(self, operation: keras.Operation, kind: type | None, args: Any, kwargs: Any) -> Any:
         x = args[0] if args else None
         if self.watch:
             self.watch(operation, x)
         if kind is layers.Dense and x.shape.rank == 2:
-            y = tf.matmul(tf.cast(x, tf.float32), _constant(_numpy(operation.kernel), "float32"))
-            return operation.activation(tf.nn.bias_add(y, _bias(operation)))
+            y = tf.matmul(tf.cast(x, tf.float32), _as_operand(self._weight(operation.kernel), "float32"))
+            return operation.activation(tf.nn.bias_add(y, self._bias(operation)))
         if self.for_lite and kind is layers.MaxPooling2D and operation.pool_size == (1, 1):
             ones = np.ones((1, 1, x.shape[-1], 1), np.float32)
             return tf.nn.depthwise_conv2d(x, ones, (1, *operation.strides, 1), "VALID")
+        if self.for_lite and kind is layers.GlobalMaxPooling2D and not operation.keepdims:
+            return tf.reshape(tf.nn.max_pool2d(x, x.shape[1:3], 1, "VALID"), (1, -1))
         if kind is layers.Add and len({term.dtype for term in x}) > 1:
             return operation.call([tf.cast(term, self.dtype) for term in x])
         if kind in _ANY_TYPE or (kind is layers.Activation and operation.activation is keras.activations.relu):
             return operation.call(x)
         if isinstance(operation, keras.Layer):
-            return operation(*args, **{**kwargs, "training": False})
+            return operation(*args, **{**kwargs, "training": self.training})
         return operation(*keras.tree.map_structure(_widened, args), **kwargs)
 
-    def _convolve(self, layer: layers.Conv2D, x: tf.Tensor, kernel: np.ndarray, bias: np.ndarray) -> tf.Tensor:
-        x, weights = tf.cast(x, self.dtype), _constant(kernel, self.dtype)
-        if layer.groups == 1 or self.for_lite:
-            y = tf.nn.conv2d(x, weights, layer.strides, layer.padding.upper(), dilations=layer.dilation_rate)
-        else:
-            y = kernels.convolve(x, weights, layer.strides, layer.padding, layer.dilation_rate)
-        return tf.nn.bias_add(y, _constant(bias, self.dtype))
+    def _convolve(self, layer: layers.Conv2D, x: Any, kernel: Any, bias: Any) -> tf.Tensor:
+        """It never asks for "VALID" padding where oneDNN may run it.
+
+        oneDNN's graph pass merges such a convolution with any padding that feeds it, once the shortcut's sum has been
+        fused into it even with the shortcut's own. That corrupts the graph, and the process dies.
+        """
+        padding: Any = layer.padding.upper()
+        if padding == "VALID" and not self.for_lite:
+            x, widths = (x.inner, x.widths) if isinstance(x, _Padding) else (x, _NO_PADDING)
+            padding = [[0, 0], *map(list, widths), [0, 0]]
+        x, weights = tf.cast(_tensors(x), self.dtype), _as_operand(kernel, self.dtype)
+        dense = partial(tf.nn.conv2d, strides=layer.strides, padding=padding, dilations=layer.dilation_rate)
+        y = dense(x, weights) if self.for_lite else kernels.grouped(dense, x, weights)
+        return tf.nn.bias_add(y, _as_operand(bias, self.dtype))
 
     def _batch_norm(self, layer: layers.BatchNormalization, x: Any) -> Any:
-        scale = _numpy(layer.gamma, 1) / np.sqrt(_numpy(layer.moving_variance) + layer.epsilon)
-        shift = _numpy(layer.beta) - _numpy(layer.moving_mean) * scale
+        scale = self._weight(layer.gamma, 1) / np.sqrt(self._weight(layer.moving_variance) + layer.epsilon)
+        shift = self._weight(layer.beta) - scale * self._weight(layer.moving_mean)
         if isinstance(x, _Convolution):
             return replace(x, kernel=x.kernel * scale, bias=x.bias * scale + shift)
+        x = _tensors(x)
         return tf.cast(tf.cast(x, tf.float32) * scale + shift, x.dtype)
 
 
 def _widened(value: Any) -> Any:
-    return tf.cast(value, tf.float32) if getattr(value, "dtype", None) == tf.bfloat16 else value
+    return tf.cast(value, tf.float32) if getattr(value, "dtype", None) in (tf.bfloat16, tf.float16) else value
 
 
-def compiled(model: keras.Model, dtype: str = "float32") -> Callable[[np.ndarray], np.ndarray]:
-    """A function from images `[batch, height, width, 3]` to the output of `model`, whose weights must not change."""
-    folded = Folded(model, dtype)
+def compiled(model: keras.Model, dtype: str = "float32", fold: bool = True) -> Scorer:
+    """With `fold`, the weights are those at the first call."""
+    folded = Folded(model, dtype, fold=fold)
 
     @cache
-    def traced(height: int | None, width: int | None) -> Callable[[tf.Tensor], tf.Tensor]:
-        return tf.function(lambda x: folded(x), [tf.TensorSpec((None, height, width, 3), tf.uint8)], autograph=False)
+    def traced(height: int | None, width: int | None) -> Callable[[tf.Tensor], Any]:
+        spec = tf.TensorSpec((None, height, width, 3), tf.uint8)
+        return tf.function(lambda x: folded.with_features(x), [spec], autograph=False)
 
-    def run(images: np.ndarray) -> np.ndarray:
+    def run(images: np.ndarray) -> Answers:
         size = images.shape[1:3]
-        return traced(*size if size == model.input_shape[1:3] else (None, None))(images).numpy()
+        return Answers(*(y.numpy() for y in traced(*size if size == model.input_shape[1:3] else (None, None))(images)))
 
     return run

@@ -1,93 +1,72 @@
-"""What a MODEL argument means, and the small files that describe a stored model. None of it needs Keras."""
+"""What a MODEL argument means. None of it needs Keras."""
 
 import os
 import re
-import zipfile
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
-from keras_resnet.images.decoding import Crop
-from keras_resnet.support import files, imagenet
+from keras_resnet.support import files
 from keras_resnet.support.errors import UserError
 
 RUN = "run.json"
 MODEL = "model.keras"
-HELD_OUT = "held_out.json"
-# Inside a .keras or .tflite file, both of which are zip archives, and in a SavedModel's assets.extra.
-DESCRIPTION = "keras_resnet.json"
+EXPORT_REPORT = "report.json"
+_KINDS = {".keras": "keras", ".tflite": "tflite", ".onnx": "onnx", ".safetensors": "pretrained"}
+# Of an export's artifacts: the exact before the rounded, and then the faster before the slower.
+_BEST_FIRST = (
+    "onnx/float32.onnx",
+    "saved_model",
+    "tflite/float32.tflite",
+    "tflite/float16.tflite",
+    "onnx/int8.onnx",
+    "tflite/int8.tflite",
+)
 
 
-def find_model(source: files.PathLike) -> tuple[str, Path]:
-    """The kind ("keras", "tflite", "saved_model" or "pretrained") and the file or folder."""
+class Location(NamedTuple):
+    kind: str  # "keras", "tflite", "onnx", "saved_model" or "pretrained"
+    path: Path
+
+
+def find_model(source: files.PathLike) -> Location:
     text = os.fspath(source)
     path = Path(text).expanduser()
     if path.is_dir():
-        if (path / RUN).is_file():
-            if not (path / MODEL).is_file():
-                raise UserError(f"the run {path} has not finished; run its train command again to resume it")
-            return "keras", path / MODEL
-        if (path / "saved_model.pb").is_file():
-            return "saved_model", path
-        if versions := saved_versions(path / "saved_model") or saved_versions(path):
-            return "saved_model", versions[max(versions)]
-        raise UserError(f"{path} is neither a run nor an export")
-    kind = {".keras": "keras", ".tflite": "tflite", ".safetensors": "pretrained"}.get(path.suffix.lower())
+        return _in_folder(path)
+    kind = _KINDS.get(path.suffix.lower())
     if path.exists():
         if kind is None:
-            raise UserError(f"a model file must end in .keras, .tflite or .safetensors; received {text!r}")
-        return kind, path
+            raise UserError(f"a model file must end in one of {', '.join(_KINDS)}; received {text!r}")
+        return Location(kind, path)
     # Hub repositories of other owners need the prefix, so that a mistyped path is never sent to the hub.
-    if (
-        kind is None
-        and re.fullmatch(r"(timm/|hf-hub:[\w.-]+/)?[\w.-]+", text)
-        and re.search(r"hf-hub:|\d|prelunet", text)
-    ):
-        return "pretrained", path
+    is_a_name = re.fullmatch(r"(timm/|hf-hub:[\w.-]+/)?[\w.-]+", text) and re.search(r"hf-hub:|\d|prelunet", text)
+    if kind is None and is_a_name:
+        return Location("pretrained", path)
     raise UserError(
         f"the model {text!r} does not exist; accepted are a run, an export, a model file or a pretrained name"
     )
 
 
+def _in_folder(folder: Path) -> Location:
+    if (folder / RUN).is_file():
+        if (folder / MODEL).is_file():
+            return Location("keras", folder / MODEL)
+        if "results" in files.read_json("run", folder / RUN):
+            raise UserError(f"the run {folder} has lost its {MODEL}; put it back, or train into a new folder")
+        raise UserError(f"the run {folder} has not finished; run its train command again to resume it")
+    if (folder / "saved_model.pb").is_file():
+        return Location("saved_model", folder)
+    if files.is_ours("export", folder / EXPORT_REPORT):
+        paths = [
+            artifact["path"] for artifact in files.read_json("export", folder / EXPORT_REPORT)["artifacts"].values()
+        ]
+        for name in _BEST_FIRST:
+            if any(str(path).startswith(name) for path in paths) and (folder / name).exists():
+                return _in_folder(folder / name) if (folder / name).is_dir() else find_model(folder / name)
+    if versions := saved_versions(folder / "saved_model") or saved_versions(folder):
+        return Location("saved_model", versions[max(versions)])
+    raise UserError(f"{folder} is neither a run nor an export")
+
+
 def saved_versions(folder: Path) -> dict[int, Path]:
     return {int(path.name): path for path in folder.glob("*") if path.name.isdecimal() and path.is_dir()}
-
-
-def class_names(class_ids: tuple[str, ...] | None, count: int) -> list[str]:
-    return list(imagenet.display_names(class_ids) if class_ids else map(str, range(count)))
-
-
-def describe(class_ids: Sequence[str] | None, crop: Crop) -> str:
-    return files.dump_json("classifier", {"class_ids": class_ids, "crop": asdict(crop)})
-
-
-def read_member(path: Path, name: str) -> bytes | None:
-    if path.is_dir():
-        member = path / "assets.extra" / name
-        return member.read_bytes() if member.is_file() else None
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.read(name)
-    except (zipfile.BadZipFile, KeyError):
-        return None
-
-
-def read_description(path: Path) -> tuple[tuple[str, ...] | None, Crop] | None:
-    if (text := read_member(path, DESCRIPTION)) is None:
-        return None
-    content = files.parse_json("classifier", text, path)
-    return content["class_ids"] and tuple(content["class_ids"]), Crop(**content["crop"])
-
-
-def write_held_out(folder: Path, keys: Sequence[str]) -> None:
-    if keys:
-        files.write_json("held_out", folder / HELD_OUT, {"images": list(keys)})
-    else:
-        (folder / HELD_OUT).unlink(missing_ok=True)
-
-
-def read_held_out(model: Path) -> Sequence[str]:
-    """What the run or export that this model file belongs to held out of training."""
-    parent = model.resolve().parent
-    path = (parent if model.suffix == ".keras" else parent.parent) / HELD_OUT
-    return files.read_json("held_out", path)["images"] if path.is_file() else ()

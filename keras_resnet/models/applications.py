@@ -13,39 +13,12 @@ from keras_resnet.models.architectures import architecture
 from keras_resnet.models.blocks import Tensor
 from keras_resnet.models.builder import build
 from keras_resnet.models.pretrained import checkpoints, timm_import
+from keras_resnet.models.spec import parse
 from keras_resnet.models.tuned.layers import freeze_batch_norm
-from keras_resnet.support.errors import UserError
+from keras_resnet.support.errors import UserError, first_line
 from keras_resnet.support.files import PathLike
 
 KERAS_FILES = (".keras", ".weights.h5")
-
-
-def find_weights(model: str, weights: str) -> tuple[str, checkpoints.Checkpoint]:
-    """The architecture's name and the checkpoint, where either argument may name the checkpoint."""
-    if "." in model or "/" in model:
-        if weights not in ("imagenet", model):
-            raise UserError(f"{model} already names its weights; received weights={weights!r} as well")
-        checkpoint = checkpoints.fetch(model)
-        if not checkpoint.architecture:
-            raise UserError(f"no config.json lies beside {model}; name the model, and give this file as its weights")
-        return checkpoint.architecture, checkpoint
-    if weights == "imagenet":
-        architecture(model)  # a misspelt name is reported as such
-        if not (known := checkpoints.checkpoints_of(model)):
-            raise UserError(f"{model} has no ImageNet weights; accepted are weights=None, a hub name or a file")
-        weights = known[0].name
-    elif "." not in weights and "/" not in weights:
-        if "_" not in weights:
-            raise UserError(
-                "weights must be None, 'imagenet', a timm tag such as 'tv_in1k', a hub name, or the path of a "
-                f".safetensors, .weights.h5 or .keras file; received {weights!r}"
-            )
-        weights = f"{model}.{weights}"
-    checkpoint = checkpoints.fetch(weights)
-    # Some architectures, such as the anti-aliased ones, have the same tensors and compute something else.
-    if checkpoint.architecture and architecture(checkpoint.architecture, imagenet=True).name != model:
-        raise UserError(f"{checkpoint.name} holds weights for {checkpoint.architecture}, not for {model}")
-    return model, checkpoint
 
 
 def create_model(
@@ -91,17 +64,9 @@ def create_model(
     if source is None or source.endswith(KERAS_FILES):
         network = make(architecture(model, **options), classes=classes)
         if source:
-            if not Path(source).is_file():
-                raise UserError(f"the weights file {source} does not exist")
-            try:
-                network.load_weights(source)
-            except (ValueError, OSError) as error:
-                reason = str(error).strip().partition("\n")[0]
-                raise UserError(
-                    f"{source} does not fit {model} with {network.output_shape[-1]} outputs: {reason}"
-                ) from None
+            load_keras_weights(network, source)
     else:
-        model, checkpoint = find_weights(model, source)
+        model, checkpoint = checkpoints.find_weights(model, source)
         if options.get("version") == "v1" and not model.startswith(("resnet18", "resnet34")):
             raise UserError("pretrained weights are for version='v1.5'; with version='v1', pass weights=None")
         assert checkpoint.file
@@ -120,9 +85,20 @@ def create_model(
     return network
 
 
+def load_keras_weights(network: keras.Model, source: str) -> None:
+    if not Path(source).is_file():
+        raise UserError(f"the weights file {source} does not exist")
+    try:
+        network.load_weights(source)
+    except (ValueError, OSError) as error:
+        raise UserError(
+            f"{source} does not fit {network.name} with {network.output_shape[-1]} outputs: {first_line(error)}"
+        ) from None
+
+
 def _constructor(model: str) -> Callable[..., keras.Model]:
     """`create_model` for one architecture. The CIFAR networks have no pretrained weights to default to."""
-    default = "imagenet" if architecture(model).image_size == 224 else None
+    default = "imagenet" if parse(model).family == "imagenet" else None
 
     def construct(
         include_top: bool = True, weights: PathLike | None = default, *args: Any, **options: Any

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol
 import keras
 from keras import layers
 
+from keras_resnet.models.spec import SHORTCUTS
 from keras_resnet.models.tuned.layers import BatchNormalization, Conv2D, MaxPooling2D
 from keras_resnet.support.errors import UserError, check_choice, check_range
 
 Tensor = Any
-SHORTCUTS = ("A", "B", "C", "D", "gated", "none")
 
 
 class Position(NamedTuple):

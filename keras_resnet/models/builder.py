@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import layers
 
-from keras_resnet.images.decoding import Crop
+from keras_resnet.images.crop import Crop
 from keras_resnet.models import provenance
 from keras_resnet.models.blocks import Block, Position, Tensor, batch_norm, relu
 from keras_resnet.models.stems import Stem
@@ -24,6 +24,12 @@ class Stage(NamedTuple):
 
 def average_pool(x: Tensor) -> Tensor:
     return layers.GlobalAveragePooling2D(name="avg_pool", dtype="float32")(x)
+
+
+def average_and_maximum(x: Tensor) -> Tensor:
+    """The maximum keeps what shows in one small place, which the average dilutes."""
+    maximum = layers.GlobalMaxPooling2D(name="max_pool", dtype="float32")(x)
+    return layers.Concatenate(name="pooled", dtype="float32")([average_pool(x), maximum])
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,8 @@ def build(
     check_choice("Keras's image_data_format", keras.config.image_data_format(), ("channels_last",))
     classes = architecture.classes if classes is None else classes
     check_range("classes", classes, 1, 1_000_000, whole=True)
-    size = (crop.size if crop else architecture.image_size) if include_top else None
-    inputs, x = _inputs(input_tensor, (size, size, 3) if input_shape is None else input_shape)
+    shape = (crop or Crop(architecture.image_size)).shape if include_top else (None, None)
+    inputs, x = _inputs(input_tensor, (*shape, 3) if input_shape is None else input_shape)
 
     # The identity until it is given statistics. They are weights, so they travel with `load_weights`.
     x = layers.Normalization(name=provenance.normalization_name(crop), dtype="float32")(x)
@@ -115,6 +121,10 @@ def _stages(architecture: Architecture, x: Tensor, output_stride: int | None) ->
     return x
 
 
+def is_stage_end(layer: keras.Layer) -> bool:
+    return bool(layer.name.removeprefix("stage").isdigit())
+
+
 def stage_outputs(model: keras.Model) -> dict[str, Tensor]:
     """The output of each stage by name ("stage1", ...), for `keras.Model(model.input, stage_outputs(model))`."""
-    return {layer.name: layer.output for layer in model.layers if layer.name.removeprefix("stage").isdigit()}
+    return {layer.name: layer.output for layer in model.layers if is_stage_end(layer)}

@@ -8,7 +8,7 @@ import keras
 
 from keras_resnet import __version__
 from keras_resnet.models.applications import create_model
-from keras_resnet.models.architectures import LISTED
+from keras_resnet.models.spec import LISTED
 from keras_resnet.models.tuned.layers import all_layers
 from keras_resnet.support import files
 from keras_resnet.support.console import progress

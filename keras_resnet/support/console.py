@@ -1,61 +1,61 @@
 """Progress for people. It goes to standard error, which leaves standard output to results."""
 
-import logging
 import os
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import unicodedata
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
 
-_quiet = False
+_LINE_BREAKING = ("Cc", "Cs", "Zl", "Zp")
+_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
-def quieten() -> None:
-    """Leaves standard error to our own lines. TensorFlow's native code logs there whatever it is told."""
-    global _quiet
-    _quiet = True
-    warnings.simplefilter("ignore")
-    logging.disable(logging.ERROR)
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    sys.stderr.flush()
-    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-
-
-@contextmanager
-def stderr_restored() -> Iterator[bool]:
-    """Lets a child process that starts inside inherit the real standard error. Yields whether it was silenced."""
-    if not _quiet:
-        yield False
-        return
-    nowhere = os.dup(2)
-    os.dup2(sys.stderr.fileno(), 2)
-    try:
-        yield True
-    finally:
-        os.dup2(nowhere, 2)
-        os.close(nowhere)
+def one_line(text: str) -> str:
+    """`text` with control characters escaped. Joiners and the like, which Persian and emoji need, stay."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _LINE_BREAKING else c for c in text)
 
 
 def printable(text: str) -> str:
-    """`text` with control characters escaped, so that a file name cannot break a line or drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """`text` such that a file name in it cannot break a line, drive a terminal or turn the line round."""
+    return "".join(ascii(c)[1:-1] if c in _REORDERING else c for c in one_line(text))
+
+
+def as_text(cell: str) -> str:
+    """Keeps a spreadsheet from taking a name for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
+
+
+def discard(stream: Any) -> None:
+    """Sends whatever is written to `stream` from now on nowhere, since its reader has gone."""
+    with suppress(OSError, ValueError, AttributeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _on_terminal() -> bool:
+    return sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty()
 
 
 def say(line: str) -> None:
-    if sys.stderr.isatty():
-        tqdm.write(printable(line), file=sys.stderr)
-    else:
-        print(printable(line), file=sys.stderr, flush=True)
+    """The work goes on if nobody listens any more."""
+    try:
+        if _on_terminal():
+            tqdm.write(printable(line), file=sys.stderr)
+        elif sys.stderr is not None:
+            print(printable(line), file=sys.stderr, flush=True)
+    except (OSError, ValueError):
+        discard(sys.stderr)
 
 
 class _Lines(tqdm):
     """For a log file, where a line cannot be drawn over."""
+
+    @staticmethod
+    def status_printer(file: Any) -> None:
+        """tqdm's own flushes both standard streams, which may be closed."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         if msg is None:
@@ -65,7 +65,7 @@ class _Lines(tqdm):
 
 def progress(description: str, total: int | None, unit: str = "images", **options: Any) -> tqdm:
     """A bar with speed and time left. Short jobs show none, and a log file gets a line now and then."""
-    if sys.stderr.isatty():
+    if _on_terminal():
         kind, pace = tqdm, {"delay": 0.5, "dynamic_ncols": True}
     else:
         kind, pace = _Lines, {"delay": 1, "mininterval": 10, "maxinterval": 60}

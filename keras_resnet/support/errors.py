@@ -1,5 +1,7 @@
 """The error for mistakes that a user can fix."""
 
+import errno
+import os
 from collections.abc import Collection
 from itertools import islice
 from numbers import Integral, Real
@@ -13,6 +15,21 @@ class UserError(ValueError):
 
 class Diverged(UserError):
     """Training turned NaN."""
+
+
+class DeviceFailed(UserError):
+    """The GPU or its libraries failed. They say why in the native log."""
+
+
+class DiskFull(OSError):
+    """For libraries that report a full disk in their own terms."""
+
+    def __init__(self, place: object) -> None:
+        super().__init__(errno.ENOSPC, os.strerror(errno.ENOSPC), str(place))
+
+
+class Unsupported(UserError):
+    """A format cannot hold this model, or cannot be written here. It is left out unless it was asked for."""
 
 
 class ExportFailed(UserError):
@@ -45,6 +62,11 @@ def check_range(name: str, value: object, low: float, high: float, whole: bool =
     if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) <= high:
         noun = "a whole number" if whole else "a number"
         raise UserError(f"{name} must be {noun} from {low:,} to {high:,}; received {value!r}")
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may go on for pages."""
+    return str(error).strip().partition("\n")[0][:300]
 
 
 def some(items: Collection[object], limit: int = 5) -> str:

@@ -1,12 +1,13 @@
 """Outputs that appear whole or not at all, and the versioned JSON files that describe them."""
 
 import glob
+import hashlib
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from keras_resnet.support.errors import UserError
 PathLike = str | os.PathLike[str]
 
 # The version of each stored format. A release reads every version up to its own.
-FORMATS = {"dataset": 1, "run": 1, "classifier": 1, "export": 1, "search": 1, "held_out": 1}
+FORMATS = {"dataset": 2, "run": 2, "classifier": 2, "export": 2, "search": 2, "held_out": 1}
 
 
 def cache_folder() -> Path:
@@ -54,25 +55,52 @@ def scratch(target: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def publish(draft: Path, target: Path) -> None:
-    """Makes a finished file or folder `target` in one step, once it is safely on the disk."""
+def _flush(draft: Path) -> None:
     for path in [draft, *draft.rglob("*")]:
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-    if target.is_dir():
-        (target / ".DS_Store").unlink(missing_ok=True)
+
+
+def publish(draft: Path, target: Path) -> None:
+    """Makes a finished file, or a folder that is not there yet, `target` in one step, once it is safely on the disk."""
+    _flush(draft)
     target.parent.mkdir(exist_ok=True)
     draft.replace(target)
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """Yields a path at which to write a file or folder, which is then published as `target`."""
+    """Yields a path at which to write a file, which is then published as `target`."""
     target = target.resolve()
     with scratch(target) as folder:
         yield folder / target.name
         publish(folder / target.name, target)
+
+
+@contextmanager
+def staged_folder(target: Path, last: str = "") -> Iterator[Path]:
+    """Yields an empty folder, whose contents then become those of the new or empty folder `target`.
+
+    A folder that exists may be a mount point or the working directory, and on Windows no rename replaces one. So it
+    is filled from inside, and the file called `last` comes last, as the sign that all is there.
+    """
+    target = target.resolve()
+    require_empty(target)
+    exists = target.exists()
+    with scratch(target / "draft" if exists else target) as folder:
+        draft = folder / "draft"
+        draft.mkdir()
+        yield draft
+        require_empty(target)
+        if not exists:
+            publish(draft, target)
+            return
+        _flush(draft)
+        with ExitStack() as undo:
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == last):
+                undo.callback(path.replace(target / path.name).replace, path)
+            undo.pop_all()
 
 
 def _remove_abandoned(target: Path) -> None:
@@ -104,14 +132,20 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def dump_json(kind: str, content: dict[str, Any]) -> str:
-    return json.dumps({"format": kind, "version": FORMATS[kind], **content}, indent=1) + "\n"
+    return json.dumps({"format": kind, "version": None, **content} | {"version": FORMATS[kind]}, indent=1) + "\n"
 
 
 def parse_json(kind: str, text: bytes, origin: object) -> dict[str, Any]:
+    """The content, with its `version`."""
     try:
         content: dict[str, Any] = json.loads(text)
-        found, version = content.pop("format"), int(content.pop("version"))
+        found, version = content.pop("format"), int(content["version"])
     except (ValueError, KeyError, TypeError, AttributeError):
         found = None
     if found != kind:
@@ -119,6 +153,15 @@ def parse_json(kind: str, text: bytes, origin: object) -> dict[str, Any]:
     if version > FORMATS[kind]:
         raise UserError(f"{origin} has {kind} format {version}, which needs a newer keras-resnet")
     return content
+
+
+def is_ours(kind: str, path: Path) -> bool:
+    """Whether the file starts as `dump_json` starts one of this kind. A user's file of the same name does not."""
+    try:
+        with path.open("rb") as file:
+            return b"".join(file.read(64).split()).startswith(b'{"format":"%s"' % kind.encode())
+    except OSError:
+        return False
 
 
 def write_json(kind: str, path: Path, content: dict[str, Any]) -> None:

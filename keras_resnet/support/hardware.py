@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-import keras
-
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 
 
 def best_precision() -> tuple[str, str]:
     """A Keras dtype policy, and the reason for it."""
+    import keras
+
     if capability := _gpu_capability():
         precision = "mixed_bfloat16" if capability >= 8 else "mixed_float16" if capability >= 7 else "float32"
         return precision, f"the GPU has compute capability {capability}"
@@ -22,12 +22,10 @@ def best_precision() -> tuple[str, str]:
     return "mixed_bfloat16", f"the CPU has {min(features)}"
 
 
-def has_gpu() -> bool:
-    return _gpu_capability() is not None
-
-
 def _gpu_capability() -> float | None:
     """That of the oldest GPU; 1 for a GPU that states none."""
+    import keras
+
     if keras.backend.backend() == "jax":
         import jax
 

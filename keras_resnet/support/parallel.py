@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,16 +17,27 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
+@cache
+def cores() -> int:
+    import loky
+
+    return int(loky.cpu_count())
+
+
 def ordered_map(function: Callable[[T], R], items: Iterable[T], processes: bool = False) -> Iterator[R]:
     """Like `map`, a few items ahead. Processes suit many small items, where threads would wait for the GIL."""
+    iterator = iter(items)
+    if len(first := list(islice(iterator, 2))) < 2:
+        yield from map(function, first)
+        return
     import loky  # unlike multiprocessing, safe beside TensorFlow's threads and in unguarded scripts
 
-    workers = loky.cpu_count()
+    workers = cores()
     pool = loky.ProcessPoolExecutor(workers, timeout=10) if processes else ThreadPoolExecutor(workers)
     pending: deque[Future[R]] = deque()
     with pool:
         try:
-            for item in items:
+            for item in chain(first, iterator):
                 pending.append(pool.submit(function, item))
                 if len(pending) > 2 * workers:
                     yield pending.popleft().result()

@@ -1,6 +1,7 @@
 """Writes TFRecord files of simple protocol buffers, so that preparing data does not wait for TensorFlow."""
 
 import struct
+from typing import Any
 
 import google_crc32c
 
@@ -17,11 +18,12 @@ def field(number: int, *payload: bytes) -> bytes:
     return b"".join([varint(number << 3 | 2), varint(sum(map(len, payload))), *payload])
 
 
-def example(features: dict[str, bytes | int]) -> bytes:
-    """A serialized `tf.train.Example`."""
+def example(features: dict[str, Any]) -> bytes:
+    """A serialized `tf.train.Example` of bytes, numbers and lists of numbers."""
 
-    def entry(key: str, value: bytes | int) -> bytes:
-        feature = field(1, field(1, value)) if isinstance(value, bytes) else field(3, field(1, varint(value)))
+    def entry(key: str, value: Any) -> bytes:
+        numbers = () if isinstance(value, bytes) else map(varint, value if isinstance(value, list) else [value])
+        feature = field(1, field(1, value)) if isinstance(value, bytes) else field(3, field(1, *numbers))
         return field(1, field(1, key.encode()), field(2, feature))
 
     return field(1, *(entry(key, value) for key, value in features.items()))

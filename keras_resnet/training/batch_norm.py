@@ -6,18 +6,17 @@ import keras
 import numpy as np
 
 from keras_resnet.data.feed.augmentation import Augmentation
-from keras_resnet.inference.classifier import Classifier
 from keras_resnet.support.console import progress
 from keras_resnet.support.parallel import ordered_map
-from keras_resnet.training.fitting import Job
-from keras_resnet.training.replicas.protocol import stateless
+from keras_resnet.training.job import Job
+from keras_resnet.training.learner import stateless
 
 _IMAGES = 4096
 
 
-def recalibrate(classifier: Classifier, job: Job) -> None:
+def recompute_statistics(network: keras.Model, job: Job) -> None:
     """Moving statistics lag behind the weights, miss an average of them altogether, and include the mixing."""
-    network, recipe = classifier.model, job.recipe
+    recipe = job.recipe
     norms = [
         layer for layer in network.layers if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
     ]
@@ -26,8 +25,8 @@ def recalibrate(classifier: Classifier, job: Job) -> None:
     size = max(recipe.batch_size // recipe.accumulate // job.replicas.count, 32)
     count = max(min(_IMAGES, recipe.steps * recipe.batch_size // 8, 2 * len(job.data.split("train"))) // size, 2)
     # The crops stay as in training: without their grey borders the paper's CIFAR recipe loses half a point.
-    gentle = Augmentation(crop=recipe.crop, min_area=recipe.min_area, flip=recipe.flip, shift=recipe.shift)
-    batches = job.batches(classifier.crop, replace(recipe, **vars(gentle), batch_size=size))
+    crops = {name: getattr(recipe, name) for name in ("crop", "min_area", "flip", "flip_vertical", "shift")}
+    batches = job.batches(replace(recipe, **vars(Augmentation(**crops)), batch_size=size))
 
     variables = network.non_trainable_variables
     place = {id(variable): i for i, variable in enumerate(variables)}

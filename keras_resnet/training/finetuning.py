@@ -1,125 +1,175 @@
-"""The finetune recipe: fit the head on features computed once, then unfreeze as far as it pays."""
+"""The finetune recipe: fit the head on features computed once, then train the stages below it where that can pay."""
 
+import math
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import keras
 import numpy as np
 
-from keras_resnet.data.feed.batches import CentreCrops
-from keras_resnet.inference.classifier import Classifier, forward_function
-from keras_resnet.inference.evaluation import Evaluation, score_split
-from keras_resnet.inference.predictors import batch_size_for, open_predictor, with_precision
+from keras_resnet.inference.description import Description
+from keras_resnet.inference.features import features_of
+from keras_resnet.inference.head import CrossValidation, Head, Problem
+from keras_resnet.inference.network import Network
+from keras_resnet.models import provenance
 from keras_resnet.models.builder import stage_outputs
-from keras_resnet.support.console import progress, say
-from keras_resnet.training.fitting import Job, fit, freeze_before
-from keras_resnet.training.networks import head_of
+from keras_resnet.support.console import say
+from keras_resnet.training import probing
+from keras_resnet.training.checkpoints import Saved
+from keras_resnet.training.fitting import fit
+from keras_resnet.training.job import Job
+from keras_resnet.training.networks import freeze_before, head_of
+from keras_resnet.training.plan import Plan
 from keras_resnet.training.runs import Row
 
-_MAX_FEATURES = 50_000
-_PENALTY = 0.01  # for features whose mean squared length is 1
+_MAX_FEATURES = 1 << 27  # numbers, over all images
+_HANDOVER = 50  # times the best penalty. A head that fits its images leaves the stages nothing to learn from
+_FEW_MISTAKES = 15
+_ALL_LAYERS = 5000  # images, from which "auto" trains every layer
+_MEASURES = ("loss", "accuracy", "val_loss", "val_accuracy", "seconds")
 
 
-def finetune(classifier: Classifier, job: Job) -> tuple[list[Row], Evaluation | None]:
-    """Leaves the best weights in the model, with those layers frozen that were not trained.
+@dataclass(frozen=True)
+class Trained:
+    """`cross_validated` has the logits that heads gave each training and then each validation image, unseen."""
 
-    Returns the history, and the model's validation result if that is known already.
+    job: Job  # with the plan that ran
+    history: list[Row]
+    kept: str  # the phase whose weights the network has
+    cross_validated: np.ndarray | None = None
+
+
+def finetune(network: keras.Model, job: Job, settled: Callable[[Plan], None], length_given: bool) -> Trained:
+    """Leaves the best weights in the network, with those layers frozen that were not trained.
+
+    `settled` is told the plan once nothing in it is undecided, before any stage is trained.
     """
-    network, recipe = classifier.model, job.recipe
-    history, evaluation = _head_phase(classifier, job)
-    best = history[-1]
-    stages = list(stage_outputs(network))
-    first_layers = {"head": head_of(network).name, "last": stages[max(len(stages) - 2, 0)], "all": None}
-    kept, automatic = "head", recipe.unfreeze == "auto"
-    for phase in ("last", "all") if automatic else {recipe.unfreeze} - {"head"}:
-        if automatic and not _could_gain(best, job):
-            say("More training could not show a gain on this validation split; --epochs N trains every layer anyway")
-            break
-        say("Training every layer" if phase == "all" else "Training the last stage")
-        weights, history = fit(job, phase, history, network.get_weights(), first_layers[phase])
-        if automatic and _merit(history[-1]) <= _merit(best):
-            say("That did not pay, so the weights from before it are kept")
-            break
-        network.set_weights(weights)
-        kept, best, evaluation = phase, history[-1], None
-    freeze_before(network, first_layers[kept])
-    return history, evaluation
-
-
-def _merit(row: Row) -> tuple[float, float]:
-    return row["val_accuracy"], -row["val_loss"]
-
-
-def _could_gain(row: Row, job: Job) -> bool:
-    """With a high accuracy and only a handful of mistakes left, a gain could not be told from luck."""
-    if "val_accuracy" not in row:
-        return False
-    return bool(row["val_accuracy"] < 0.9 or (1 - row["val_accuracy"]) * len(job.data.split("validation")) >= 15)
-
-
-def _head_phase(classifier: Classifier, job: Job) -> tuple[list[Row], Evaluation | None]:
-    head, replicas, evaluation = head_of(classifier.model), job.replicas, None
-    validated = "validation" in job.data.splits
-    scores = np.zeros(5)
-    if replicas.is_chief and (saved := job.run.load_checkpoint("head")):
-        head.set_weights(saved[0])
-        scores = np.array(saved[1]["scores"])
-    elif replicas.is_chief:
-        started = time.monotonic()
-        features, labels = _features(classifier, job)
-        kernel, bias, scores[0], scores[1] = fit_head(features, labels, head.units)
-        head.set_weights([kernel, bias])
-        if validated:
-            predictor = with_precision(open_predictor(classifier), "auto", len(job.data.split("validation")))
-            evaluation = score_split(predictor, job.data, "validation")
-            scores[2:4] = evaluation.loss, evaluation.top1
-        scores[4] = round(time.monotonic() - started, 2)
-        job.run.save_checkpoint("head", [kernel, bias], {"scores": scores.tolist()})
-    head.set_weights([replicas.from_chief(weight) for weight in head.get_weights()])
-    keys = ("loss", "accuracy", "val_loss", "val_accuracy", "seconds")
-    values = zip(keys, replicas.from_chief(scores).tolist(), strict=True)
-    row: Row = {"phase": "head", "epoch": 1, "step": 0} | {k: v for k, v in values if validated or "val" not in k}
+    job, saved = _head_phase(network, job, length_given)
+    provenance.record_crop(network, job.plan.crop)
+    row, phase, head = saved.state["row"], job.recipe.unfreeze, head_of(network)
     say(
         f"Head: accuracy {row['accuracy']:.1%}"
-        + (f", validation accuracy {row['val_accuracy']:.1%}" if validated else "")
+        + (f", validation accuracy {row['val_accuracy']:.1%}" if "val_loss" in row else "")
     )
+    settled(job.plan)
     job.run.write_history([row])
     if job.on_epoch:
         job.on_epoch(row)
-    return [row], evaluation
+    trained = Trained(job, [row], "head", saved.arrays.get("cross_validated"))
+    head.set_weights([saved.arrays["kernel"], saved.arrays["bias"]])
+    if phase != "head":
+        before, first_layer = network.get_weights(), _first_layer(network, phase)
+        head.set_weights([saved.arrays["handover_kernel"], saved.arrays["handover_bias"]])
+        history = fit(network, job, phase, [row], first_layer)
+        # A run of release 1.0 that was told what to train keeps that, as it would have then.
+        if (not job.recipe.calibrate and not job.recipe.frozen_batch_norm) or not _clearly_worse(history[-1], row, job):
+            freeze_before(network, first_layer, job.recipe.frozen_batch_norm)
+            return replace(trained, history=history, kept=phase)
+        say("That is clearly worse than the head alone, so the weights from before it are kept")
+        network.set_weights(before)
+        trained = replace(trained, history=history)
+    freeze_before(network, head.name)
+    return trained
 
 
-def _features(classifier: Classifier, job: Job) -> tuple[np.ndarray, np.ndarray]:
-    network, split = classifier.model, job.data.split("train")
-    body = forward_function(keras.Model(network.input, head_of(network).input), job.recipe.rough_dtype)
-    rows = np.arange(min(len(split), _MAX_FEATURES))  # the split is stored in a random order
-    features = []
-    with progress("Computing features", len(rows)) as bar:
-        for pixels in CentreCrops(split, classifier.crop, keep=False).batches(rows, batch_size_for(classifier.crop)):
-            features.append(body(pixels))
-            bar.update(len(pixels))
-    return np.concatenate(features), split.labels[rows]
+def _first_layer(network: keras.Model, phase: str) -> str | None:
+    """Training starts after the stage that ends here."""
+    stages = list(stage_outputs(network))
+    frozen = len(stages) - {"last": 1, "late": 2, "all": len(stages)}[phase]
+    return stages[frozen - 1] if frozen > 0 else None
 
 
-def fit_head(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """Logistic regression by L-BFGS. Returns the kernel, the bias, and the training loss and accuracy."""
-    from scipy import optimize, special
+def _clearly_worse(row: Row, head: Row, job: Job) -> bool:
+    """By more than luck explains. A closer call by so few images would be a coin toss, and would flatter the estimate."""
+    if "val_accuracy" not in row:
+        return False
+    mistakes, of_head = ((1 - one["val_accuracy"]) * len(job.data.split("validation")) for one in (row, head))
+    return bool(mistakes - of_head > math.sqrt(mistakes + of_head))
 
-    centre = features.mean(0)
-    scale = float(np.sqrt(features.var(0).sum())) or 1.0
-    x = np.concatenate([(features - centre) / scale, np.ones((len(features), 1), np.float32)], 1)
-    truth = np.arange(len(labels)), labels
 
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(-1, classes).astype(np.float32)
-        log_probabilities = special.log_softmax(x @ weights, 1)
-        error = np.exp(log_probabilities)
-        error[truth] -= 1
-        loss = _PENALTY / 2 * (flat @ flat) - log_probabilities[truth].sum(dtype=np.float64)
-        return loss, (x.T @ error).ravel() + _PENALTY * flat
+def _head_phase(network: keras.Model, job: Job, length_given: bool) -> tuple[Job, Saved]:
+    """The chief works it out, and all workers read it."""
+    checkpoints = job.run.checkpoints
+    if job.replicas.is_chief and not checkpoints.has("head"):
+        checkpoints.save("head", *_fit_heads(network, job, length_given))
+    job.replicas.wait_for_all()
+    saved = checkpoints.load("head", ("kernel", "bias"))
+    assert saved
+    if "scores" in saved.state:
+        saved = _of_version1(saved, job)
+    return replace(job, plan=job.plan.decided(saved.state["choices"], saved.state["reasons"])), saved
 
-    start = np.zeros(x.shape[1] * classes)
-    weights = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 100, "maxcor": 5}).x
-    weights = weights.reshape(-1, classes).astype(np.float32)
-    logs = special.log_softmax(x @ weights, 1)
-    kernel = weights[:-1] / scale
-    return kernel, weights[-1] - centre @ kernel, float(-logs[truth].mean()), float(np.mean(logs.argmax(1) == labels))
+
+def _of_version1(saved: Saved, job: Job) -> Saved:
+    """Its "auto" trained the last stage and then all. The phase that it had reached is finished."""
+    measures = dict(zip(_MEASURES, saved.state["scores"], strict=True))
+    row = {key: value for key, value in measures.items() if "validation" in job.data.splits or "val" not in key}
+    reached = "all" if job.run.checkpoints.has("all") else "last"
+    choices = {"unfreeze": reached} if job.recipe.unfreeze == "auto" else {}
+    arrays = saved.arrays | {f"handover_{name}": array for name, array in saved.arrays.items()}
+    return Saved(arrays, {"row": {"phase": "head", "epoch": 1, "step": 0, **row}, "choices": choices, "reasons": {}})
+
+
+def _fit_heads(network: keras.Model, job: Job, length_given: bool) -> Saved:
+    started, data, task = time.monotonic(), job.data, job.data.task
+    train, description = data.split("train"), Description(len(data.class_ids), None, job.plan.crop)
+    scorer = Network(network, description).folded_scorer(job.recipe.rough_dtype)
+    probe = probing.Probe.of(scorer, train, task)
+    plan, heads = probing.choose_fit(probe, job.plan)
+    heads = heads.with_best_penalty()
+    plan = _choose_phase(plan, heads, len(train), length_given)
+    if plan.recipe.unfreeze != "head":
+        plan = probing.choose_augmentation(probe, plan, heads)
+
+    problem = heads.problem
+    if not probe.is_whole:
+        sample = train.subset(np.arange(min(len(train), _MAX_FEATURES // problem.x.shape[1])))
+        features = features_of(scorer, sample, plan.crop)
+        problem = Problem.of(features, sample.targets, task, 1 + plan.spec.pools_maximum)
+    handover = problem.fit(_HANDOVER * heads.penalty)
+    best = problem.fit(heads.penalty, start=handover)
+    rows = np.arange(min(len(problem.x), 2000))
+    row: Row = {
+        "phase": "head",
+        "epoch": 1,
+        "step": 0,
+        **_measures(job, "", best.logits(problem.x[rows]), problem.targets(rows)),
+    }
+    arrays = _named("", problem.for_raw_features(best), job) | _named(
+        "handover_", problem.for_raw_features(handover), job
+    )
+    if "validation" in data.splits:
+        validation = data.split("validation")
+        validation = validation.subset(np.arange(min(len(validation), 2000)))
+        features = features_of(scorer, validation, plan.crop)
+        row |= _measures(job, "val_", best.logits(problem.scaled(features)) - job.offsets, validation.targets())
+        if probe.is_whole and data.held_out:
+            arrays["cross_validated"] = np.concatenate([heads.logits(), heads.logits(features)]) - job.offsets
+    choices = {name: getattr(plan.recipe, name) for name in (*job.plan.undecided, "unfreeze")}
+    row["seconds"] = round(time.monotonic() - started, 2)
+    return Saved(arrays, {"row": row, "choices": choices, "reasons": plan.reasons})
+
+
+def _named(prefix: str, head: Head, job: Job) -> dict[str, np.ndarray]:
+    return {f"{prefix}kernel": head.kernel, f"{prefix}bias": head.bias - job.offsets}
+
+
+def _measures(job: Job, prefix: str, logits: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    task = job.data.task
+    return {
+        f"{prefix}loss": float(task.loss(targets, logits).mean()),
+        f"{prefix}accuracy": float(task.accuracy(targets, logits).mean()),
+    }
+
+
+def _choose_phase(plan: Plan, heads: CrossValidation, images: int, length_given: bool) -> Plan:
+    """With a high accuracy and only a handful of mistakes left, a gain could not be told from luck."""
+    if plan.recipe.unfreeze != "auto":
+        return plan
+    accuracy = heads.accuracies().mean()
+    if not length_given and accuracy >= 0.9 and (1 - accuracy) * images < _FEW_MISTAKES:
+        reason = f"cross-validated, the head alone scores {accuracy:.1%}; --epochs N trains more anyway"
+        return plan.decided({"unfreeze": "head"}, {"unfreeze": reason})
+    return plan.decided({"unfreeze": "all" if images >= _ALL_LAYERS else "late"}, {})

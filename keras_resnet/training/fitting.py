@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -12,35 +12,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.feed.batches import CentreCrops, TrainingBatches
-from keras_resnet.images.decoding import Crop
+from keras_resnet.data.feed.batches import EvaluationCrops
 from keras_resnet.inference.predictors import batch_size_for
+from keras_resnet.models import provenance
 from keras_resnet.models.tuned.layers import precision
 from keras_resnet.support.console import progress, say
-from keras_resnet.support.errors import Diverged, Interrupted, UserError
-from keras_resnet.training.networks import head_of, initial_classifier
+from keras_resnet.support.errors import Diverged, Interrupted, UserError, some
+from keras_resnet.training.job import Job
+from keras_resnet.training.learner import Learner, Objective
+from keras_resnet.training.networks import empty_network, freeze_before, head_of
 from keras_resnet.training.optimizer import RecipeOptimizer, Schedule
-from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.replicas.protocol import Replicas
-from keras_resnet.training.runs import Row, Run
-
-Weights = list[np.ndarray]
-
-
-@dataclass(frozen=True)
-class Job:
-    recipe: Recipe
-    data: Dataset
-    run: Run
-    replicas: Replicas
-    checkpoint_seconds: float
-    on_epoch: Callable[[Row], None] | None
-
-    def batches(self, crop: Crop, recipe: Recipe) -> TrainingBatches:
-        return TrainingBatches(
-            self.data.split("train"), len(self.data.class_ids), recipe.batch_size, crop, recipe, recipe.seed
-        )
+from keras_resnet.training.runs import Row
 
 
 @dataclass
@@ -53,40 +35,32 @@ class Progress:
     sums: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])  # loss, accuracy and batches of this epoch
 
 
-def freeze_before(network: keras.Model, first_layer: str | None) -> None:
-    """Freezes all that comes before the layer of this name."""
-    end = network.layers.index(network.get_layer(first_layer)) if first_layer else 0
-    for i, layer in enumerate(network.layers):
-        layer.trainable = i >= end
+def fit(network: keras.Model, job: Job, phase: str, history: list[Row], first_layer: str | None = None) -> list[Row]:
+    """Trains what comes after `first_layer`, and returns `history` continued.
 
-
-def fit(
-    job: Job, phase: str, history: list[Row], weights: Weights | None = None, first_layer: str | None = None
-) -> tuple[Weights, list[Row]]:
-    """Trains from `weights`, or from the recipe's initial ones. Returns the weights, and `history` continued.
-
-    It trains a network of its own, in the recipe's precision and on all devices. The one that the caller
-    saves is thus in float32 and on one device, where every reader can use it.
+    Where need be it trains a copy, in the recipe's precision and on all devices. The network itself thus stays in
+    float32 and on one device, where every reader can use it.
     """
     recipe, replicas = job.recipe, job.replicas
     with replicas.scope(), precision(recipe.precision):
-        classifier = initial_classifier(recipe, job.data)
-        network = classifier.model
-        if weights:
-            network.set_weights(weights)
-        freeze_before(network, first_layer)
-        for layer in network.layers:
+        working = network
+        if not replicas.trains_as_it_is(recipe):
+            working = empty_network(job.plan, job.data)
+            working.set_weights(network.get_weights())
+            provenance.normalization_layer(working).finalize_state()
+        freeze_before(working, first_layer, recipe.frozen_batch_norm)
+        for layer in working.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = recipe.sync_batch_norm and replicas.count > 1
-        learner = replicas.learner(keras.Model(network.input, head_of(network).output), recipe)
-        optimizer = RecipeOptimizer(recipe, network)
+        logits = keras.Model(working.input, head_of(working).output)
+        learner = replicas.learner(logits, Objective(job.data.task, recipe, job.offsets))
+        optimizer = RecipeOptimizer(recipe, working)
         scaled = keras.optimizers.LossScaleOptimizer(optimizer) if recipe.precision == "mixed_float16" else optimizer
         learner.compile(scaled, auto_scale_loss=False)
         scaled.build(learner.trainable_weights)
 
-    batches = job.batches(classifier.crop, recipe)
-    state = [*network.variables, *scaled.variables]
-    supervisor = _Supervisor(job, phase, learner, state, batches.steps_per_epoch, classifier.crop, history)
+    batches = job.batches(recipe)
+    supervisor = _Supervisor(job, phase, learner, _named(working, optimizer, scaled), batches.steps_per_epoch, history)
     start = supervisor.progress.step
     if start < recipe.steps:
         with supervisor.watching():
@@ -98,7 +72,23 @@ def fit(
                 verbose=0,
             )
     optimizer.adopt_average()
-    return network.get_weights(), supervisor.progress.history
+    if working is not network:
+        network.set_weights(working.get_weights())
+    return supervisor.progress.history
+
+
+def _named(network: keras.Model, optimizer: RecipeOptimizer, outer: keras.Optimizer) -> dict[str, keras.Variable]:
+    """All that a checkpoint holds, by names that depend on the layers alone. `outer` may wrap the optimiser."""
+    names = {
+        id(variable): f"{'normalize' if layer.name.startswith('normalize') else layer.name}/{variable.name}"
+        for layer in network.layers
+        for variable in layer.variables
+    }
+    for slot, variables in optimizer.slots.items():
+        names |= {id(v): f"{slot}/{names[id(w)]}" for v, w in zip(variables, network.trainable_weights, strict=True)}
+    for prefix, owner in (("optimizer", optimizer), ("loss_scale", outer)):
+        names = {id(variable): f"{prefix}/{variable.name}" for variable in owner.variables} | names
+    return {names[id(variable)]: variable for variable in (*network.variables, *outer.variables)}
 
 
 class _Supervisor(keras.callbacks.Callback):
@@ -108,26 +98,28 @@ class _Supervisor(keras.callbacks.Callback):
         self,
         job: Job,
         phase: str,
-        learner: keras.Model,
-        state: list[keras.Variable],
+        learner: Learner,
+        state: dict[str, keras.Variable],
         per_epoch: int,
-        crop: Crop,
         history: list[Row],
     ) -> None:
         super().__init__()
         self.job, self.phase, self.state, self.per_epoch = job, phase, state, per_epoch
-        self.logits = job.replicas.logits_function(learner.logits)
+        self.logits = job.replicas.logits_function(learner)
         # A test split is only watched. Nothing is ever chosen by it.
         self.split = job.data.split_name()
-        self.crops = CentreCrops(job.data.splits[self.split], crop) if self.split != "train" else None
+        self.crops = EvaluationCrops(job.data.splits[self.split], job.plan.crop) if self.split != "train" else None
         self.progress = Progress(list(history), seconds=history[-1]["seconds"] if history else 0.0)
-        if saved := job.run.load_checkpoint(phase):
-            for variable, value in zip(state, saved[0], strict=True):
-                variable.assign(value)
-            self.progress = Progress(**saved[1])
+        if saved := job.run.checkpoints.load(phase, list(state)):
+            shapes = [{name: tuple(v.shape) for name, v in named.items()}.items() for named in (state, saved.arrays)]
+            if odd := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
+                raise UserError(f"the checkpoint in {job.run.folder} is of another network: see {some(odd, 3)}")
+            for name, variable in state.items():
+                variable.assign(saved.arrays[name])
+            self.progress = Progress(**saved.state)
             say(f"Resuming at step {self.progress.step:,} of {job.recipe.steps:,}")
-        step = np.array([self.progress.step])
-        if job.replicas.total((job.replicas.from_chief(step) != step).astype(int))[0]:
+        steps = job.replicas.total(np.eye(job.replicas.workers)[job.replicas.worker] * self.progress.step)
+        if len(set(steps)) > 1:
             raise UserError(f"the workers see different checkpoints; {job.run.folder} must be a folder that they share")
         self.signal = 0
         self.ticked = self.saved_at = time.monotonic()
@@ -191,10 +183,10 @@ class _Supervisor(keras.callbacks.Callback):
 
     def _save(self) -> None:
         self._tick()
-        arrays = [variable.numpy() for variable in self.state]
-        if not all(np.isfinite(array).all() for array in arrays):
+        arrays = {name: variable.numpy() for name, variable in self.state.items()}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
             raise self._diverged()
-        self.job.run.save_checkpoint(self.phase, arrays, asdict(self.progress))
+        self.job.run.checkpoints.save(self.phase, arrays, asdict(self.progress))
         self.saved_at = time.monotonic()
         self.save_cost = self.saved_at - self.ticked
 
@@ -222,16 +214,15 @@ class _Supervisor(keras.callbacks.Callback):
         if self.job.replicas.is_chief:
             say(line)
 
-    def _validate(self, crops: CentreCrops) -> list[float]:
+    def _validate(self, crops: EvaluationCrops) -> list[float]:
         """The loss and accuracy over each image once. Each worker takes a share; padding is not counted."""
-        replicas, labels = self.job.replicas, crops.split.labels
-        rows = np.arange(replicas.worker, len(labels), replicas.workers)
+        replicas, task, split = self.job.replicas, self.job.data.task, crops.split
+        rows = np.arange(replicas.worker, len(split), replicas.workers)
         local = replicas.count // replicas.workers
-        size = min(batch_size_for(crops.crop), math.ceil(len(labels) / replicas.count)) * local
+        size = min(batch_size_for(crops.crop), math.ceil(len(split) / replicas.count)) * local
         sums = np.zeros(2)
         for start, pixels in zip(range(0, len(rows), size), crops.batches(rows, size), strict=True):
             logits = self.logits(np.resize(pixels, (size, *pixels.shape[1:])))[: len(pixels)].astype(np.float64)
-            wanted = labels[rows[start : start + size]]
-            losses = np.logaddexp.reduce(logits, 1) - logits[np.arange(len(wanted)), wanted]
-            sums += losses.sum(), (logits.argmax(1) == wanted).sum()
-        return (replicas.total(sums) / len(labels)).tolist()
+            targets = split.targets(rows[start : start + size])
+            sums += task.loss(targets, logits).sum(), task.accuracy(targets, logits).sum()
+        return (replicas.total(sums) / len(split)).tolist()

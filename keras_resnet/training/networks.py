@@ -3,96 +3,60 @@
 import itertools
 import random
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.feed.batches import CentreCrops
-from keras_resnet.images.decoding import THUMBNAIL, Crop
-from keras_resnet.inference import locations
+from keras_resnet.data.feed.batches import EvaluationCrops
+from keras_resnet.images.crop import THUMBNAIL
 from keras_resnet.inference.classifier import Classifier
 from keras_resnet.models import provenance
-from keras_resnet.models.applications import KERAS_FILES, create_model, find_weights
-from keras_resnet.models.architectures import architecture
-from keras_resnet.models.pretrained import checkpoints
+from keras_resnet.models.applications import load_keras_weights
+from keras_resnet.models.architectures import architecture_of
+from keras_resnet.models.builder import build
+from keras_resnet.models.pretrained import checkpoints, timm_import
+from keras_resnet.support import imagenet
 from keras_resnet.support.errors import UserError
-from keras_resnet.training.recipes import Recipe
-
-_WORDS = ("imagenet", "none")  # never paths, although many people have a folder called imagenet
-_FROM_SCRATCH = 500_000  # images, from which pretrained weights are no longer the default
+from keras_resnet.training.origins import is_checkpoint, is_stored_model
+from keras_resnet.training.plan import Plan
 
 
-def _is_stored_model(weights: str) -> bool:
-    return weights not in _WORDS and (weights.endswith(".keras") or Path(weights).is_dir())
-
-
-def model_settings(settings: dict[str, Any], data: Dataset) -> dict[str, Any]:
-    """The model, weights and image size: the user's where given, else those that suit the data."""
-    index = data.split("train").index
-    side = int(np.median(np.minimum(index["height"], index["width"])))
-    model, weights = settings.get("model"), settings.get("weights")
-    weights = weights and ("none" if str(weights).lower() == "none" else str(weights))
-    size = None
-    if weights and weights not in _WORDS and Path(weights).expanduser().exists():
-        weights = str(Path(weights).expanduser().resolve())
-    if weights and _is_stored_model(weights):
-        earlier = Classifier.load(weights)
-        model, size = model or earlier.model.name, earlier.crop.size
-    elif model is None and weights and not weights.endswith(KERAS_FILES) and ("." in weights or "/" in weights):
-        model = checkpoints.fetch(weights).architecture
-    if model is None:
-        small = min(side, settings.get("image_size", side)) <= THUMBNAIL
-        model = (
-            "resnet20" if small and weights in (None, "none") and settings.get("recipe") != "finetune" else "resnet50"
-        )
-    if "." in model or "/" in model:
-        (model, _), weights = find_weights(model, weights or "imagenet"), model
-    if weights is None:
-        altered = any(settings.get(option) for option in ("shortcut", "span"))
-        suits = settings.get("recipe", "finetune") == "finetune" and len(index) < _FROM_SCRATCH and not altered
-        weights = "imagenet" if suits and checkpoints.checkpoints_of(model) else "none"
-    if weights != "none" and not _is_stored_model(weights) and not weights.endswith(KERAS_FILES):
-        size = find_weights(model, weights)[1].crop.size
-    elif size is None:
-        size = architecture(model).image_size
-        if size <= THUMBNAIL and side <= THUMBNAIL:
-            size = max(side, 8)
-    return {"image_size": size, **settings, "model": model, "weights": weights}
-
-
-def initial_classifier(recipe: Recipe, data: Dataset) -> Classifier:
-    """The same network each time for the same recipe, under the caller's precision and strategy."""
-    stored = _is_stored_model(recipe.weights)
-    state = random.getstate()
+def empty_network(plan: Plan, data: Dataset) -> keras.Model:
+    """The same each time for the same plan, under the caller's precision and strategy."""
+    recipe, state = plan.recipe, random.getstate()
     random.seed(recipe.seed)  # where Keras draws the seed of each initializer and dropout layer
     try:
-        network = create_model(
-            recipe.model,
-            weights=None if stored or recipe.weights == "none" else recipe.weights,
-            input_shape=(recipe.image_size, recipe.image_size, 3),
+        return build(
+            architecture_of(plan.spec, recipe.stochastic_depth, recipe.zero_init),
             classes=len(data.class_ids),
-            shortcut=recipe.shortcut,
-            span=recipe.span,
-            stochastic_depth=recipe.stochastic_depth,
-            zero_init=recipe.zero_init,
+            classifier_activation=data.task.activation,
+            crop=plan.crop,
         )
     finally:
         random.setstate(state)
-    crop = provenance.recorded_crop(network)
-    if stored:
-        crop = _continue_from(network, recipe.weights, data)
-    crop = replace(crop, size=recipe.image_size) if crop else Crop.default(recipe.image_size)
-    if recipe.weights == "none":
-        _scale_branches(network, recipe.branch_scale)
+
+
+def initial_network(plan: Plan, data: Dataset) -> keras.Model:
+    network, weights = empty_network(plan, data), plan.recipe.weights
+    if is_stored_model(weights):
+        _continue_from(network, weights, data)
+    elif is_checkpoint(weights):
+        checkpoint = checkpoints.find_weights(plan.spec.name, weights)[1]
+        assert checkpoint.file
+        tensors = timm_import.read_tensors(checkpoint.file)
+        same_head = data.class_ids == tuple(imagenet.classes()) and timm_import.head_classes(tensors) == 1000
+        timm_import.import_weights(network, checkpoint, tensors, same_head and not plan.spec.pools_maximum)
+    elif weights != "none":
+        load_keras_weights(network, weights)
+    else:
+        _scale_branches(network, plan.recipe.branch_scale)
         split = data.split("train")  # stored in a random order, so its first images are a fair sample
-        sample = CentreCrops(split, replace(crop, size=32))[
-            np.arange(min(len(split), 1024 if crop.size <= THUMBNAIL else 128))
-        ]
+        rows = np.arange(min(len(split), 1024 if max(plan.crop.shape) <= THUMBNAIL else 128))
+        sample = EvaluationCrops(split, replace(plan.crop, size=32), keep=False)[rows]
         provenance.set_normalization(network, sample.mean((0, 1, 2)), np.maximum(sample.std((0, 1, 2)), 1))
-    return Classifier(network, data.class_ids, crop, data.held_out)
+    return network
 
 
 def _scale_branches(network: keras.Model, scale: float) -> None:
@@ -108,15 +72,35 @@ def head_of(network: keras.Model) -> keras.layers.Dense:
     return network.layers[-2]
 
 
-def _continue_from(network: keras.Model, source: str, data: Dataset) -> Crop:
+def freeze_before(network: keras.Model, first_layer: str | None, batch_norm_too: bool = False) -> None:
+    """Freezes all that comes before the layer of this name, and nothing else but, if asked, BatchNorm."""
+    end = network.layers.index(network.get_layer(first_layer)) if first_layer else 0
+    for i, layer in enumerate(network.layers):
+        layer.trainable = i >= end and not (batch_norm_too and isinstance(layer, keras.layers.BatchNormalization))
+
+
+def _layout(network: keras.Model) -> dict[str, Any]:
+    """What two networks must share, from the stem to the head, for one's weights to mean the same in the other."""
+    body = network.layers[network.layers.index(provenance.normalization_layer(network)) + 1 : -2]
+    return {
+        layer.name: (getattr(layer, "strides", None), [weight.shape for weight in layer.weights])
+        for layer in body
+        if not isinstance(layer, keras.layers.Dropout)
+    }
+
+
+def _continue_from(network: keras.Model, source: str, data: Dataset) -> None:
     """Copies the weights of an earlier model; those of its head too, if it had the same classes."""
-    earlier = Classifier.load(source)
-    theirs, ours = ([layer for layer in model.layers if layer.weights] for model in (earlier.model, network))
-    if earlier.class_ids != data.class_ids:
-        theirs, ours = theirs[:-1], ours[:-1]
-    if [[w.shape for w in layer.weights] for layer in theirs] != [[w.shape for w in layer.weights] for layer in ours]:
-        raise UserError(f"{locations.find_model(source)[1]} holds another network than {network.name}")
-    for given, layer in zip(theirs, ours, strict=True):
-        layer.set_weights(given.get_weights())
-    ours[0].finalize_state()
-    return earlier.crop
+    earlier = Classifier.load(source, multi_label=False)
+    theirs = earlier.model
+    if not any(layer.name.startswith("normalize") for layer in theirs.layers) or _layout(theirs) != _layout(network):
+        raise UserError(
+            f"{source} holds another network than {network.name}; name it with --model, --shortcut and --span"
+        )
+    for name in _layout(network):
+        network.get_layer(name).set_weights(theirs.get_layer(name).get_weights())
+    mean, variance, _ = provenance.normalization_layer(theirs).get_weights()
+    provenance.normalization_layer(network).set_weights([mean, variance, np.array(0)])
+    provenance.normalization_layer(network).finalize_state()
+    if earlier.class_ids == data.class_ids:
+        head_of(network).set_weights(head_of(theirs).get_weights())

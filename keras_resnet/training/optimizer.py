@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from keras_resnet.models.builder import is_stage_end
 from keras_resnet.training.recipes import Recipe
 
 _CUTS = {"half": (1 / 2, 3 / 4), "thirds": (1 / 3, 2 / 3)}
@@ -50,6 +51,16 @@ def _norms(matrices: Any) -> Any:
     return ops.sqrt(ops.sum(matrices * matrices, (-2, -1), keepdims=True))
 
 
+def _rate_factors(recipe: Recipe, network: keras.Model) -> dict[str, float]:
+    """By variable. Early stages hold what all images share, and so have less to learn."""
+    factors, factor, stages = {}, recipe.head_rate_ratio, 0
+    for layer in reversed(network.layers):
+        if is_stage_end(layer):
+            factor, stages = recipe.stage_rate_ratio**stages, stages + 1
+        factors |= {variable.path: factor for variable in layer.weights}
+    return factors
+
+
 class _Rule(NamedTuple):
     """How a variable is updated."""
 
@@ -77,6 +88,7 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
             and isinstance(layer, keras.layers.Conv2D)
             and not isinstance(layer.kernel_initializer, keras.initializers.Zeros)
         )
+        self._factors = _rate_factors(recipe, network)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -89,12 +101,12 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
             "sum": recipe.accumulate > 1,
             "average": recipe.average > 0,
         }
-        self._slots = {name: self.add_optimizer_variables(variables, name) for name in needed if needed[name]}
+        self.slots = {name: self.add_optimizer_variables(variables, name) for name in needed if needed[name]}
 
     def _rule(self, variable: keras.Variable) -> _Rule:
-        recipe, orthogonal, factor = self.recipe, variable.path in self._orthogonal, 1.0
+        recipe, orthogonal, factor = self.recipe, variable.path in self._orthogonal, self._factors.get(variable.path, 1)
         if recipe.optimizer == "muon" and not orthogonal:  # offsets gain from a higher rate (arXiv 2404.00498)
-            factor = recipe.sgd_rate_ratio * (4 if variable.name == "beta" else 1)
+            factor *= recipe.sgd_rate_ratio * (4 if variable.name == "beta" else 1)
         return _Rule(orthogonal, factor, recipe.weight_decay if recipe.decay_all or variable.ndim in (2, 4) else 0)
 
     def _backend_update_step(self, gradients: Sequence[Any], variables: Sequence[Any], learning_rate: Any) -> None:
@@ -106,7 +118,7 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
             stacks[self._rule(variable), kind].append((index, gradient))
         for (rule, _), members in stacks.items():
             indices, stacked = zip(*members, strict=True)
-            state = {"weight": self._trainable_variables, **self._slots}
+            state = {"weight": self._trainable_variables, **self.slots}
             state = {name: [each[i] for i in indices] for name, each in state.items()}
             old = {name: ops.stack([variable.value for variable in each]) for name, each in state.items()}
             for name, stack in self._stepped(old, ops.stack(stacked), learning_rate * rule.rate_factor, rule).items():
@@ -152,5 +164,5 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
         return {"weight": weight - change, "velocity": velocity}
 
     def adopt_average(self) -> None:
-        for variable, average in zip(self._trainable_variables, self._slots.get("average", ()), strict=False):
+        for variable, average in zip(self._trainable_variables, self.slots.get("average", ()), strict=False):
             variable.assign(average)

@@ -1,31 +1,36 @@
 """Training settings as data. A name gives the defaults, and any setting can be overridden."""
 
-import math
-import re
 from dataclasses import dataclass, fields
 from typing import Any
 
 from keras_resnet.data.feed.augmentation import Augmentation, setting
-from keras_resnet.images.decoding import THUMBNAIL
+from keras_resnet.images.crop import FITS, Size, as_size
 from keras_resnet.support.errors import UserError, check_choice, check_range
+from keras_resnet.support.hardware import PRECISIONS
 
-UNFREEZE = ("auto", "head", "last", "all")
-_IMAGES_PER_DEVICE = 64  # at 224 pixels, above which gradients are accumulated
+UNFREEZE = ("auto", "head", "last", "late", "all")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Augmentation):
-    """Everything that decides a run's weights. `resolve` fills it in; the defaults here are plain SGD's."""
+    """Everything that decides a run's weights. `plan.make_plan` fills it in.
+
+    The defaults here are plain SGD's. A stored run lacks the settings that came after it, so theirs must change nothing.
+    """
 
     recipe: str = setting("paper", "'paper', 'modern', 'fast' or 'finetune'; by default the one that suits the data")
-    model: str = setting("resnet50", "a name from `keras-resnet models`; resnet50, or resnet20 for thumbnails")
+    model: str = setting("resnet50", "a name from `keras-resnet models`; by default resnet50d with pretrained weights")
     weights: str = setting("none", "'imagenet', 'none', a hub name, a run, or a weights file")
     shortcut: str | None = setting(None, "'A', 'B', 'C', 'D', 'gated' or 'none', in place of the model's own")
     span: int | None = setting(None, "how many layers a shortcut skips, in place of the model's own")
     stochastic_depth: float = setting(0.0, "how often the last block is dropped")
     zero_init: bool = setting(False, "start each residual branch at zero")
     branch_scale: float = setting(1.0, "without pretrained weights, how strong each residual branch starts")
-    image_size: int = setting(224, "the side of the network's input")
+    image_size: Size = setting(224, "the network's input, such as 224 or 192x320 (height by width)")
+    fit: str = setting(
+        "centre", "how an image gets that shape: 'centre', 'stretch' or 'pad'; by default as suits the data"
+    )
+    balance: bool = setting(False, "make rare classes count as much as common ones")
 
     epochs: int = setting(1, "passes over the training images")
     steps: int = setting(1, "weight updates, in place of --epochs")
@@ -42,8 +47,12 @@ class Recipe(Augmentation):
     label_smoothing: float = setting(0.0, "the probability that is spread over all classes")
     average: float = setting(0.0, "keep a moving average of the weights, over about this share of the steps")
     unfreeze: str = setting(
-        "all", "what finetune trains: 'head', 'last' (stage), 'all', or 'auto' for as far as it pays"
+        "all", "what finetune trains: the 'head', the 'last' stage, the 'late' ones, 'all', or 'auto' for what pays"
     )
+    frozen_batch_norm: bool = setting(False, "leave BatchNorm as the weights have it")
+    stage_rate_ratio: float = setting(1.0, "the rate of each stage over that of the next")
+    head_rate_ratio: float = setting(1.0, "the rate of the head over that of the last stage")
+    calibrate: bool = setting(False, "scale the last logits so that the probabilities hold on the validation images")
 
     sync_batch_norm: bool = setting(False, "take BatchNorm's statistics over all devices")
     precision: str = setting("float32", "'float32', 'mixed_bfloat16' or 'mixed_float16'; by default the fastest here")
@@ -53,19 +62,27 @@ class Recipe(Augmentation):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, accepted in {
-            "recipe": _PHOTOS,
+            "recipe": PHOTOS,
+            "fit": FITS,
             "optimizer": ("sgd", "nesterov", "muon", "adamw"),
             "schedule": ("cosine", "linear", "half", "thirds"),
-            "precision": ("float32", "mixed_bfloat16", "mixed_float16"),
+            "precision": PRECISIONS,
             "unfreeze": UNFREEZE,
-            **dict.fromkeys(("zero_init", "decay_all", "sync_batch_norm"), (False, True)),
+            **dict.fromkeys((name for name, field in SETTINGS.items() if field.type is bool), (False, True)),
         }.items():
             check_choice(name, getattr(self, name), accepted)
         for name, highest in (("epochs", 10**9), ("steps", 10**9), ("batch_size", 1 << 20), ("accumulate", 1 << 16)):
             check_range(name, getattr(self, name), 1, highest, whole=True)
-        check_range("image_size", self.image_size, 8, 4096, whole=True)
+        object.__setattr__(self, "image_size", as_size(self.image_size, 8))
         check_range("seed", self.seed, 0, 2**31 - 1, whole=True)
-        for name in ("learning_rate", "sgd_rate_ratio", "weight_decay", "branch_scale"):
+        for name in (
+            "learning_rate",
+            "sgd_rate_ratio",
+            "stage_rate_ratio",
+            "head_rate_ratio",
+            "weight_decay",
+            "branch_scale",
+        ):
             check_range(name, getattr(self, name), 0, 10**9)
         for name in ("momentum", "warmup", "label_smoothing", "average", "stochastic_depth", "validation_fraction"):
             check_range(name, getattr(self, name), 0, 0.999)
@@ -79,7 +96,7 @@ class Recipe(Augmentation):
 SETTINGS = {field.name: field for field in fields(Recipe)}
 
 # Each rate is for the batch size beside it.
-_PHOTOS: dict[str, dict[str, Any]] = {
+PHOTOS: dict[str, dict[str, Any]] = {
     # Section 3.4. Its cuts came "when the error plateaus", which in Figure 4 is near a third and two thirds.
     "paper": {"epochs": 120, "batch_size": 256, "learning_rate": 0.1, "weight_decay": 1e-4, "decay_all": True,
               "schedule": "thirds", "crop": "jitter", "colour": 0.1},
@@ -89,10 +106,11 @@ _PHOTOS: dict[str, dict[str, Any]] = {
     "fast": {"epochs": 30, "batch_size": 64, "learning_rate": 0.02, "optimizer": "muon", "sgd_rate_ratio": 2.5,
              "schedule": "linear", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate",
              "momentum": 0.8, "branch_scale": 0.4},
-    "finetune": {"epochs": 8, "batch_size": 32, "learning_rate": 1e-3, "optimizer": "adamw", "weight_decay": 0.01,
-                 "warmup": 0.1, "min_area": 0.35, "unfreeze": "auto"},
+    "finetune": {"batch_size": 16, "learning_rate": 2e-4, "optimizer": "adamw", "schedule": "linear", "warmup": 0.15,
+                 "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate", "unfreeze": "auto",
+                 "frozen_batch_norm": True, "stage_rate_ratio": 0.8, "head_rate_ratio": 0.05},
 }  # fmt: skip
-_THUMBNAILS: dict[str, dict[str, Any]] = {
+THUMBNAILS: dict[str, dict[str, Any]] = {
     # Section 4.2: 64,000 steps over CIFAR's 50,000 images.
     "paper": {"epochs": 164, "batch_size": 128, "schedule": "half", "colour": 0.0},
     "modern": {"batch_size": 128, "weight_decay": 2e-4},
@@ -110,68 +128,9 @@ def check_settings(settings: dict[str, Any]) -> None:
     Recipe(**settings)
 
 
-def resolve(settings: dict[str, Any], images: int, replicas: int) -> Recipe:
-    """The recipe for this many training images. `settings` holds the model, weights, image size and precision."""
-    pretrained = settings["weights"] != "none"
-    name = settings.get("recipe") or ("finetune" if pretrained else "modern" if images >= 200_000 else "fast")
-    if name == "finetune" and not pretrained:
-        raise UserError("the finetune recipe needs pretrained weights; received weights='none'")
-    if name != "finetune" and settings.get("unfreeze", "all") != "all":
-        raise UserError(f"unfreeze is a setting of the finetune recipe; received recipe={name!r}")
-    size = settings["image_size"]
-    values = {"recipe": name, **_PHOTOS[name]}
-    if size <= THUMBNAIL:
-        values |= {"crop": "shift", **_THUMBNAILS[name]}
-    residual = has_shortcuts(settings["model"], settings.get("shortcut"))
-    if pretrained or not residual:
-        values.pop("zero_init", None)
-    if values.get("unfreeze") == "auto" and settings.keys() & {"epochs", "steps"}:
-        values["unfreeze"] = "all"  # who asks for epochs expects them to be run
-
-    unit = replicas * settings.get("accumulate", 1)
-    few = 2 ** int(math.log2(max(images // 8, 8)))  # leaves a small dataset several steps in each epoch
-    batch = settings.get("batch_size") or math.ceil(min(values["batch_size"], few) / unit) * unit
-    if batch % unit:
-        raise UserError(f"batch_size must be a multiple of {unit}, the devices times accumulate; received {batch}")
-    share, fits = batch // replicas, max(_IMAGES_PER_DEVICE * 224**2 // size**2, 8)
-    values["accumulate"] = next(n for n in range(1, share + 1) if share % n == 0 and (share // n <= fits or n == share))
-    if share // values["accumulate"] < 8:  # BatchNorm needs more images than that
-        values["accumulate"] = 1
-
-    optimizer = settings.get("optimizer", values.get("optimizer", "sgd"))
-    if _FAMILY[optimizer] != _FAMILY[values.get("optimizer", "sgd")]:  # the recipe's rate would mean something else
-        donor = _PHOTOS[_FAMILY[optimizer]]
-        values |= {key: donor.get(key, SETTINGS[key].default) for key in ("weight_decay", "sgd_rate_ratio")}
-        rate, reference = donor["learning_rate"], donor["batch_size"]
-    else:
-        rate, reference = values["learning_rate"], values["batch_size"]
-    # Linear for SGD (arXiv 1706.02677); the square root for optimisers that normalise their updates.
-    values["learning_rate"] = round(rate * (batch / reference) ** (1 if _FAMILY[optimizer] == "modern" else 0.5), 10)
-
-    per_epoch = math.ceil(images / batch)
-    values |= {"batch_size": batch, **settings}
-    values.setdefault("steps", values["epochs"] * per_epoch)
-    values["epochs"] = math.ceil(values["steps"] / per_epoch)
-    if name == "fast" and "shift" not in settings and values["epochs"] <= 4:
-        values["shift"] = 1  # too short a run to overfit
-    deep = _depth(settings["model"]) >= (26 if residual else 110)
-    if name == "paper" and "warmup" not in settings and (deep or batch > reference):
-        # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too. So do
-        # shallower ResNets: their sums grow with depth, and at 56 layers the full rate costs several epochs.
-        values["warmup"] = min(max(400, 5 * per_epoch * (batch > reference)) / values["steps"], 0.2)
-    return Recipe(**values)
-
-
-# The recipe whose rate suits each optimiser.
-_FAMILY = {"sgd": "modern", "nesterov": "modern", "muon": "fast", "adamw": "finetune"}
-
-
-def has_shortcuts(model: str, shortcut: str | None) -> bool:
-    """Told from the name, because this module is imported without Keras."""
-    return shortcut != "none" if shortcut else not re.search("plain|vgg|prelu", model)
-
-
-def _depth(model: str) -> int:
-    """The depth of a CIFAR network, else 0."""
-    match = re.fullmatch(r"(cifar_)?(?:resnet|plain)(\d+)(v2)?", model)
-    return int(match[2]) if match and (match[1] or int(match[2]) not in (10, 18, 34, 50, 101, 152, 200)) else 0
+# The rate, the batch that it is for, and the decay that suit each optimiser where the recipe has another.
+OPTIMIZERS: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("sgd", "nesterov"), {"learning_rate": 0.1, "batch_size": 256, "weight_decay": 5e-5}),  # noqa: RUF024
+    "muon": {"learning_rate": 0.02, "batch_size": 64, "sgd_rate_ratio": 2.5},
+    "adamw": {"learning_rate": 1e-3, "batch_size": 32, "weight_decay": 0.01},
+}

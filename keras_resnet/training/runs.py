@@ -1,36 +1,23 @@
-"""A run folder: its settings, checkpoints, history and result."""
+"""A run folder: its plan, history and result."""
 
 import csv
 import io
-import json
-import shutil
 import time
-import zipfile
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.store.splitting import Sides
 from keras_resnet.inference import locations
 from keras_resnet.support import files, protobuf
 from keras_resnet.support.errors import UserError
+from keras_resnet.training.checkpoints import Checkpoints
 
 Row = dict[str, Any]
-_COLUMNS = (
-    "phase",
-    "epoch",
-    "step",
-    "learning_rate",
-    "loss",
-    "accuracy",
-    "val_loss",
-    "val_accuracy",
-    "test_loss",
-    "test_accuracy",
-    "seconds",
-)
+SIDES = "sides.safetensors"
+_MEASURES = ("learning_rate", "loss", "accuracy", "val_loss", "val_accuracy", "test_loss", "test_accuracy")
+_COLUMNS = ("phase", "epoch", "step", *_MEASURES, "seconds")
 
 
 def read_run(folder: files.PathLike) -> dict[str, Any]:
@@ -46,6 +33,7 @@ class Run:
 
     def __init__(self, folder: Path, is_chief: bool = True) -> None:
         self.folder, self.is_chief = folder, is_chief
+        self.checkpoints = Checkpoints(folder / "checkpoints", is_chief)
         self._logged: int | None = None
 
     def stored(self) -> dict[str, Any] | None:
@@ -62,23 +50,12 @@ class Run:
         if self.is_chief:
             files.write_json("run", self.folder / locations.RUN, content)
 
-    def save_checkpoint(self, phase: str, arrays: Sequence[np.ndarray], state: dict[str, Any]) -> None:
+    def write_sides(self, data: Dataset) -> None:
         if self.is_chief:
-            with files.staged(self.folder / "checkpoints" / f"{phase}.npz") as draft:
-                np.savez(draft, *arrays, state=json.dumps(state))
+            Sides.of(data.splits).write(self.folder / SIDES)
 
-    def load_checkpoint(self, phase: str) -> tuple[list[np.ndarray], dict[str, Any]] | None:
-        path = self.folder / "checkpoints" / f"{phase}.npz"
-        if not path.exists():
-            return None
-        try:
-            with np.load(path) as saved:
-                return [saved[f"arr_{i}"] for i in range(len(saved.files) - 1)], json.loads(saved["state"].item())
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
-            raise UserError(f"{path} is damaged; delete it to train that part again") from None
-
-    def drop_checkpoints(self) -> None:
-        shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
+    def sides(self) -> Sides | None:
+        return Sides.read(self.folder / SIDES) if (self.folder / SIDES).exists() else None
 
     def write_history(self, history: list[Row]) -> None:
         """As CSV and for TensorBoard. A resumed run writes both anew, so no epoch stands twice."""
@@ -98,7 +75,7 @@ class Run:
         events = [Event(wall_time=start, file_version="brain.Event:2")]
         for position, row in enumerate(history, 1):
             event = Event(wall_time=start + row["seconds"], step=position)
-            for key in _COLUMNS[3:-1]:
+            for key in _MEASURES:
                 if key in row:
                     event.summary.value.add(tag=key, simple_value=row[key])
             events.append(event)

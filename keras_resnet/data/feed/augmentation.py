@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
+from keras_resnet.images.crop import GREY, Crop, Size, shape_of
 from keras_resnet.support.errors import check_choice, check_range
 
 Random = np.random.Generator
@@ -15,7 +16,8 @@ Random = np.random.Generator
 _COLOUR_AXES = np.array(
     [[-0.5675, -0.5808, -0.5836], [0.7192, -0.0045, -0.6948], [0.4009, -0.8140, 0.4203]]
 ) * np.array([[0.2175], [0.0188], [0.0045]])
-_GREY = (128, 128, 128)
+_GREY = (GREY,) * 3
+FLIPS = ("random", "alternate", "none")
 
 
 def setting(default: Any, meaning: str) -> Any:
@@ -31,6 +33,7 @@ class Augmentation:
     min_area: float = setting(0.08, "the smallest share of an image that a resized crop takes")
     shift: int = setting(4, "how many pixels a shifted crop moves at most")
     flip: str = setting("random", "'random', 'alternate' (each image is mirrored every other epoch) or 'none'")
+    flip_vertical: bool = setting(False, "turn half of the images upside down, for those that have no up")
     colour: float = setting(0.0, "the deviation of AlexNet's colour noise; the paper has 0.1")
     trivial_augment: bool = setting(False, "one random operation of random strength for each image")
     erasing: float = setting(0.0, "how often a rectangle is replaced by noise")
@@ -39,8 +42,9 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         check_choice("crop", self.crop, ("resized", "jitter", "shift"))
-        check_choice("flip", self.flip, ("random", "alternate", "none"))
-        check_choice("trivial_augment", self.trivial_augment, (False, True))
+        check_choice("flip", self.flip, FLIPS)
+        for name in ("trivial_augment", "flip_vertical"):
+            check_choice(name, getattr(self, name), (False, True))
         check_range("shift", self.shift, 0, 256, whole=True)
         check_range("min_area", self.min_area, 0.001, 1)
         for name, highest in (("colour", 1), ("erasing", 1), ("mixup", 100), ("cutmix", 100)):
@@ -50,25 +54,30 @@ class Augmentation:
     def goes_beyond_cropping(self) -> bool:
         return any((self.colour, self.trivial_augment, self.erasing, self.mixup, self.cutmix))
 
-    def sides(self, size: int) -> tuple[int, int]:
+    def sides(self, size: Size) -> tuple[int, int]:
         """The shorter side at which to store images for crops of `size`, and the least that will do."""
+        side = max(shape_of(size))
         if self.crop == "jitter":
-            return size * 480 // 224, size * 480 // 224
-        return size * 320 // 224, size * 256 // 224 if self.crop == "resized" else size
+            return side * 480 // 224, side * 480 // 224
+        return side * 320 // 224, side * 256 // 224 if self.crop == "resized" else side
 
 
-def crop_boxes(settings: Augmentation, heights: np.ndarray, widths: np.ndarray, random: Random) -> np.ndarray:
-    """A random (top, left, height, width) inside each image."""
+def crop_boxes(
+    settings: Augmentation, heights: np.ndarray, widths: np.ndarray, random: Random, crop: Crop | None = None
+) -> np.ndarray:
+    """A random (top, left, height, width) inside each image, of about the shape that `crop` takes from it."""
     shape = np.stack([heights, widths], 1).astype(np.float64)
-    count = len(shape)
+    count, crop = len(shape), crop or Crop()
+    # Width over height: the crop's own where it cuts a centre out, and the image's where it shows all.
+    aspect = np.full(count, crop.shape[1] / crop.shape[0]) if crop.fit == "centre" else shape[:, 1] / shape[:, 0]
     if settings.crop == "jitter":  # section 3.4: a 224 crop of the image at a shorter side from 256 to 480
-        extent = np.repeat((shape.min(1) * 224 / random.uniform(256, 480, count))[:, None], 2, 1)
+        height = np.minimum(shape[:, 0], shape[:, 1] / aspect) * 224 / random.uniform(256, 480, count)
+        extent = np.stack([height, height * aspect], 1)
     else:  # Szegedy et al., 2015: the first of ten tries that fits, else the largest box of an allowed shape
         area = shape.prod(1) * random.uniform(settings.min_area, 1, (10, count))
-        ratio = np.exp(random.uniform(np.log(3 / 4), np.log(4 / 3), (10, count)))
-        tries = np.concatenate(
-            [np.stack([np.sqrt(area / ratio), np.sqrt(area * ratio)], -1), [np.minimum(shape, shape[:, ::-1] * 4 / 3)]]
-        )
+        ratio = aspect * np.exp(random.uniform(np.log(3 / 4), np.log(4 / 3), (10, count)))
+        largest = np.minimum(shape, shape[:, ::-1] * np.stack([1 / aspect, aspect], 1) * 4 / 3)
+        tries = np.concatenate([np.stack([np.sqrt(area / ratio), np.sqrt(area * ratio)], -1), [largest]])
         extent = tries[(tries.round() <= shape).all(-1).argmax(0), np.arange(count)]
     extent = extent.round().clip(1, shape)
     return np.concatenate([random.integers(0, shape - extent + 1), extent], 1).astype(np.int32)
@@ -76,15 +85,15 @@ def crop_boxes(settings: Augmentation, heights: np.ndarray, widths: np.ndarray, 
 
 def shifted(images: np.ndarray, shift: int, corners: np.ndarray) -> np.ndarray:
     """Section 4.2: pads each side, and crops from `corners`. The paper's zeros, after its mean is removed, are grey."""
-    count, size = images.shape[:2]
-    padded = np.full((count, size + 2 * shift, size + 2 * shift, 3), _GREY[0], np.uint8)
-    padded[:, shift : shift + size, shift : shift + size] = images
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size, 3), (1, 2, 3))
+    count, height, width, _ = images.shape
+    padded = np.full((count, height + 2 * shift, width + 2 * shift, 3), GREY, np.uint8)
+    padded[:, shift : shift + height, shift : shift + width] = images
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width, 3), (1, 2, 3))
     return np.asarray(windows[np.arange(count), *corners.T, 0])
 
 
 def vary(settings: Augmentation, images: np.ndarray, random: Random) -> np.ndarray:
-    """Changes colours and content of each uint8 image `[size, size, 3]` on its own."""
+    """Changes colours and content of each uint8 image `[height, width, 3]` on its own."""
     if settings.trivial_augment:
         images = np.stack([_trivial_augment(image, random) for image in images])
     if settings.colour:
@@ -95,23 +104,21 @@ def vary(settings: Augmentation, images: np.ndarray, random: Random) -> np.ndarr
         images = images.copy()
         for i in np.flatnonzero(random.random(len(images)) < settings.erasing):
             patch = images[i][
-                _rectangle(images.shape[1], random.uniform(0.02, 1 / 3), np.exp(random.uniform(-1.1, 1.1)), random)
+                _rectangle(images.shape[1:3], random.uniform(0.02, 1 / 3), np.exp(random.uniform(-1.1, 1.1)), random)
             ]
             patch[:] = random.integers(0, 256, patch.shape, np.uint8)
     return images
 
 
 def mix(
-    settings: Augmentation, images: np.ndarray, labels: np.ndarray, classes: int, random: Random
+    settings: Augmentation, images: np.ndarray, targets: np.ndarray, random: Random
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Blends each image with its neighbour by mixup or CutMix, if either is on. Returns class probabilities."""
-    targets = np.zeros((len(labels), classes), np.float32)
-    targets[np.arange(len(labels)), labels] = 1
+    """Blends each image, and its targets, with its neighbour's by mixup or CutMix, if either is on."""
     if not settings.mixup and not settings.cutmix:
         return images, targets
     others = np.roll(images, 1, 0)
     if settings.cutmix and (not settings.mixup or random.random() < 0.5):
-        rows, columns = _rectangle(images.shape[1], random.beta(settings.cutmix, settings.cutmix), 1, random)
+        rows, columns = _rectangle(images.shape[1:3], random.beta(settings.cutmix, settings.cutmix), 1, random)
         images = images.copy()
         images[:, rows, columns] = others[:, rows, columns]
         share = images[0, rows, columns].size / images[0].size
@@ -122,9 +129,9 @@ def mix(
     return images, (1 - share) * targets + share * np.roll(targets, 1, 0)
 
 
-def _rectangle(size: int, share: float, ratio: float, random: Random) -> tuple[slice, slice]:
-    height, width = (min(round(size * np.sqrt(share * r)), size) for r in (ratio, 1 / ratio))
-    top, left = random.integers(0, [size - height + 1, size - width + 1])
+def _rectangle(shape: tuple[int, ...], share: float, ratio: float, random: Random) -> tuple[slice, slice]:
+    height, width = (min(round(n * np.sqrt(share * r)), n) for n, r in zip(shape, (ratio, 1 / ratio), strict=True))
+    top, left = random.integers(0, [shape[0] - height + 1, shape[1] - width + 1])
     return slice(top, top + height), slice(left, left + width)
 
 

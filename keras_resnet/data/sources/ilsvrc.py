@@ -4,7 +4,8 @@ import csv
 import io
 import re
 
-from keras_resnet.data.sources.catalog import Blob, Catalog, stem
+from keras_resnet.data.sources.catalog import Catalog, Claim, stem
+from keras_resnet.data.sources.grids import text_of
 from keras_resnet.support.errors import UserError
 
 _WORDNET_FOLDER = re.compile(r"(?:^|/)(n\d{8})$")
@@ -13,35 +14,34 @@ _VALIDATION = re.compile(r"ilsvrc2012_val_(\d{8})")
 
 def is_ilsvrc(catalog: Catalog) -> bool:
     """Whether validation images lie as they came, not yet sorted into class folders."""
-    rows = catalog.db.execute("SELECT DISTINCT folder FROM files WHERE is_image AND stem GLOB 'ilsvrc2012_val_[0-9]*'")
-    folders = [folder for (folder,) in rows]
+    folders = [folder for folder, first in catalog.image_folders().items() if _VALIDATION.fullmatch(stem(first))]
     return len(folders) == 1 and not _WORDNET_FOLDER.search(folders[0])
 
 
 def label_ilsvrc(catalog: Catalog) -> None:
     labels = _validation_labels(catalog)
-    for name, folder, blob in catalog.image_files():
-        if match := _WORDNET_FOLDER.search(folder):
-            catalog.add_image(name, "train", match[1], blob)
-        elif (match := _VALIDATION.fullmatch(stem(name))) and int(match[1]) in labels:
-            catalog.add_image(name, "validation", labels[int(match[1])], blob)
-        else:
-            catalog.remarks.add("unlabelled", name)
+    numbered = ((name, _VALIDATION.fullmatch(stem(name))) for name in catalog.image_names())
+    catalog.label_files(
+        Claim(name, "validation", labels[int(match[1])], "", "")
+        for name, match in numbered
+        if match and int(match[1]) in labels
+    )
+    found = map(_WORDNET_FOLDER.search, catalog.image_folders())
+    catalog.label_folders({match.string: ("train", match[1]) for match in found if match})
+    catalog.reading.append("ImageNet's download: training images by their folders, validation images by its own list")
 
 
 def _validation_labels(catalog: Catalog) -> dict[int, str]:
     """The WordNet id of each validation image's number."""
     wanted = ("LOC_val_solution.csv", "ILSVRC2012_validation_ground_truth.txt", "meta.mat")
-    found: dict[str, Blob] = {
-        name.rpartition("/")[2]: blob for name, blob in catalog.other_files() if name.endswith(wanted)
-    }
+    found = {name.rpartition("/")[2]: blob for name, blob, _ in catalog.other_files() if name.endswith(wanted)}
     solution, truth, meta = map(found.get, wanted)
     if solution:
-        rows = csv.DictReader(solution.read().decode("utf-8-sig").splitlines())
+        rows = csv.DictReader(text_of(solution.read()).splitlines())
         return {int(row["ImageId"][-8:]): row["PredictionString"].split()[0] for row in rows}
     if not (truth and meta):
         raise UserError(
-            f"the validation images in {catalog.source} have no labels; give a folder that also holds "
+            f"the validation images in {catalog.title} have no labels; give a folder that also holds "
             "ILSVRC2012_devkit_t12.tar.gz or LOC_val_solution.csv"
         )
     import scipy.io

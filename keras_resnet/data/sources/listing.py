@@ -1,160 +1,138 @@
-"""Finds the files of a folder or an archive. No member is ever unpacked under its own name."""
+"""Finds the files of a folder, and of the archives in it that belong to ImageNet's download."""
 
-import hashlib
-import lzma
 import os
 import re
-import shutil
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import translate
 from pathlib import Path
-from typing import IO
 
-from keras_resnet.data.sources.catalog import Blob, Catalog, clean
-from keras_resnet.images import decoding as images
-from keras_resnet.support.errors import UserError
+from keras_resnet.data.blobs import Blob
+from keras_resnet.data.remarks import Remarks
+from keras_resnet.data.sources import archives
+from keras_resnet.data.sources.catalog import Catalog, File, clean
+from keras_resnet.images import decoding
+from keras_resnet.support import files
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-MAX_EXPANSION = 200  # photographs hardly compress; an archive that grows more than this, past 2 GiB, is refused
+HEAT_MAP_MARK = "keras-resnet heat map"  # stands near the start of each PNG file that is one
 
+_CLUTTER = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"})
+# The file that marks each kind of output. People do put those inside their data folder.
+_OUR_OUTPUTS = {"run.json": "run", "search.json": "search", "dataset.json": "dataset", "report.json": "export"}
 # The archives of ImageNet's download, and the class archives inside the first.
-_NESTED = re.compile(r"(ILSVRC2012_(img_train|img_val|devkit_t12)|n\d{8})\.tar(\.gz)?")
-_DAMAGED = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError)
+_NESTED = re.compile(r"(ILSVRC2012_(?:img_(?P<split>train|val)|devkit_t12)|n\d{8})\.tar(\.gz)?")
+_HAS_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,7}$|-of-\d+$")
 
 
-def walk(folder: Path, prefix: str = "", parents: tuple[str, ...] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """(relative name, entry) of each file, without clutter. Links are followed, but not in circles."""
-    real = os.path.realpath(folder)
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder of this name was left by an operating system or a tool."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
+def excluder(patterns: Sequence[str]) -> Callable[[str], object]:
+    """Says whether a pattern matches a path, its end, or a folder on the way."""
+    if not patterns:
+        return lambda _: False
+    tidy = (clean(pattern).replace("\\", "/").removeprefix("./").removeprefix("**/").strip("/") for pattern in patterns)
+    return re.compile("|".join(f"(?s:.*/)?{translate(p + end)}" for p in tidy for end in ("", "/*"))).match
+
+
+def _is_our_output(folder: str, names: set[str]) -> bool:
+    marked = any(files.is_ours(_OUR_OUTPUTS[name], Path(folder, name)) for name in names & _OUR_OUTPUTS.keys())
+    return marked or names == {"audit.csv", "audit.html"}
+
+
+def walk(
+    folder: Path, remarks: Remarks, exclude: Sequence[str] = (), prefix: str = "", parents: tuple[str, ...] = ()
+) -> Iterator[tuple[str, Blob]]:
+    """The relative name and the place of each file, without clutter. Links are followed, but not in circles."""
+    real, excluded = os.path.realpath(folder), excluder(exclude)
     if real in parents:
+        return
+    marks = {name for name in (*_OUR_OUTPUTS, "audit.html") if (folder / name).exists()}
+    if parents and marks and _is_our_output(real, set(os.listdir(folder))):  # noqa: PTH208 - names are wanted
+        remarks.add("ours", prefix)
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if images.is_clutter(entry.name):
+            name = prefix + entry.name
+            if is_clutter(entry.name):
                 continue
-            if not entry.is_dir():
-                yield prefix + entry.name, entry
-            elif not is_our_output(Path(entry.path)):
-                yield from walk(Path(entry.path), f"{prefix}{entry.name}/", (*parents, real))
+            broken = entry.is_symlink() and not os.path.exists(entry.path)  # noqa: PTH110 - Path raises on a loop
+            if exclude and excluded(clean(name)):
+                remarks.add("excluded", name)
+            elif not broken and entry.is_file():
+                yield name, Blob.of_file(entry.path, entry.stat())
+            elif not broken and entry.is_dir():
+                yield from walk(Path(entry.path), remarks, exclude, f"{name}/", (*parents, real))
+            else:
+                kind = "unreadable" if decoding.has_image_suffix(name) else "ignored"
+                remarks.add(kind, f"{name}: a broken link, or not a regular file")
 
 
-def is_our_output(folder: Path) -> bool:
-    """Whether this is a run, an export or a prepared dataset, which people do put inside their data folder."""
-    marks = ("run.json", "search.json", "train.index", "tflite/float32.tflite")
-    return any((folder / mark).is_file() for mark in marks)
-
-
-def root_of(source: Path) -> Path:
-    """A table stands for the folder that it lies in."""
-    return source.parent if source.is_file() and source.suffix.lower() in TABLE_SUFFIXES else source
-
-
-def fingerprint(source: Path) -> str:
-    """Changes whenever a file of the source is changed, added or removed, even if its old time is put back."""
-    root, total = root_of(source), 0
-    for name, entry in walk(root) if root.is_dir() else [("", root)]:
-        if entry.is_file():
-            stat = entry.stat()
-            state = os.fsencode(f"{name}/{stat.st_size}/{stat.st_mtime_ns}/{stat.st_ctime_ns}/{stat.st_ino}")
-            total += int.from_bytes(hashlib.sha256(state).digest())
-    return f"{total:064x}"[-24:]
-
-
-def list_files(catalog: Catalog) -> None:
-    root = root_of(catalog.source)
-    if not root.is_dir():
-        _list_archive(catalog, "", Blob(os.fsencode(root), 0, root.stat().st_size), root.name)
-        return
-    for name, entry in walk(root):
-        if entry.is_file():
-            _add(catalog, name, Blob(os.fsencode(entry.path), 0, entry.stat().st_size))
-        elif images.has_image_suffix(name):
-            catalog.remarks.add("unreadable", f"{name}: a broken link, or not a regular file")
-
-
-def _add(catalog: Catalog, name: str, blob: Blob, depth: int = 0) -> None:
-    last = name.rpartition("/")[2]
-    if _NESTED.fullmatch(last) and depth < 3:
-        _list_archive(catalog, name.removesuffix(".gz").removesuffix(".tar") + "/", blob, name, depth + 1)
-    else:
-        is_image = images.has_image_suffix(last) or (not re.search(r"\.[A-Za-z]\w*|-of-\d+$", last) and _opens(blob))
-        catalog.add_file(name, blob, is_image)
-
-
-def _opens(blob: Blob) -> bool:
+def is_image(name: str, blob: Blob) -> bool:
+    """By its suffix or, where it has none, by its content."""
+    if decoding.has_image_suffix(name):
+        return True
+    if _HAS_SUFFIX.search(name):
+        return False
     try:
-        images.open_image(blob.read())
-    except images.UnreadableImage:
+        decoding.open_image(blob.read())
+    except decoding.UnreadableImage:
         return False
     return True
 
 
-def _list_archive(catalog: Catalog, prefix: str, archive: Blob, title: str, depth: int = 0) -> None:
-    try:
-        with Path(os.fsdecode(archive.path)).open("rb") as file:
-            for name, blob in _members(catalog, file, archive, title):
-                parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-                if parts and not any(map(images.is_clutter, parts)):
-                    _add(catalog, prefix + "/".join(parts), blob, depth)
-    except (*_DAMAGED, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # a fault of the disk, not of the archive
-            raise
-        reason = str(error).partition("\n")[0].rstrip(":")
-        raise UserError(f"{title} is not a folder, a table or a whole tar or zip archive ({reason})") from None
+def is_heat_map(name: str, blob: Blob) -> bool:
+    return name.endswith(".png") and HEAT_MAP_MARK.encode() in blob.start(100)
 
 
-def _members(catalog: Catalog, file: IO[bytes], archive: Blob, title: str) -> Iterator[tuple[str, Blob]]:
-    """Members of a plain tar are read where they lie; compressed ones are copied into one scratch file."""
-    spool_path = catalog.scratch / f"members-{hashlib.sha256(repr(archive).encode()).hexdigest()[:16]}"
-
-    def spooled(stream: IO[bytes] | None, size: int) -> Blob:
-        assert stream
-        blob = Blob(os.fsencode(spool_path), spool.tell(), size)
-        if blob.offset + size > max(2 << 30, MAX_EXPANSION * archive.size):
-            raise UserError(f"{title} unpacks to more than {MAX_EXPANSION} times its size; unpack it yourself")
-        shutil.copyfileobj(stream, spool)
-        spool.flush()
-        return blob
-
-    file.seek(archive.offset)
-    start = file.read(512)
-    file.seek(archive.offset)
-    with spool_path.open("wb") as spool:
-        if start.startswith(b"PK\3\4"):
-            with zipfile.ZipFile(file) as zipped:
-                for info in zipped.infolist():
-                    if info.flag_bits & 1:
-                        raise UserError(f"{title} is protected by a password; unpack it yourself")
-                    if not info.is_dir():
-                        yield _zip_name(info), spooled(zipped.open(info), info.file_size)
-            return
-        plain = not start.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
-        with tarfile.open(fileobj=file, mode="r:" if plain else "r:*") as tar:
-            while member := tar.next():
-                tar.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
-                if member.islnk():  # tar stores the second name of a file as a link to the first
-                    if target := _find(catalog, member.linkname):
-                        yield member.name, target
-                elif member.isfile() and plain and not member.issparse():
-                    yield member.name, Blob(archive.path, member.offset_data, member.size)
-                elif member.isfile():
-                    yield member.name, spooled(tar.extractfile(member), member.size)
-                elif member.issym() and images.has_image_suffix(member.name):
-                    catalog.remarks.add("unreadable", f"{member.name}: a link inside an archive")
-            # tarfile takes a download that broke off between two members for a whole one.
-            if plain and tar.offset + 512 > archive.offset + archive.size:
-                raise EOFError("it ends too early")
+def fingerprint(source: Path, exclude: Sequence[str]) -> int:
+    """Changes whenever a file of the source is changed, added or removed."""
+    if not source.is_dir():
+        return Blob.of_file(source).stamp
+    return sum(blob.stamp for _, blob in walk(source, Remarks(), exclude))
 
 
-def _find(catalog: Catalog, name: str) -> Blob | None:
-    query = "SELECT path, offset, size FROM files WHERE name = ?"
-    row = catalog.db.execute(query, (clean(name.removeprefix("./")),)).fetchone()
-    return Blob(*row) if row else None
+def list_files(catalog: Catalog, source: Path) -> None:
+    """Of a folder or an archive."""
+    if source.is_dir():
+        found = walk(source, catalog.remarks, catalog.options.exclude)
+        catalog.add_files(_files(catalog, found, lambda name: (source / name).is_dir()))
+    else:
+        _list_archive(catalog, source.name, Blob.of_file(source), "")
+    for folder, first in catalog.image_folders().items():
+        if is_heat_map(first, catalog.blob_of(first)):
+            catalog.pass_over((n for n in catalog.image_names(folder) if is_heat_map(n, catalog.blob_of(n))), "ours")
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 names without setting the flag that says so."""
-    if info.flag_bits & 0x800:
-        return info.filename
-    return info.filename.encode("cp437").decode(errors="surrogateescape")
+def _files(catalog: Catalog, found: Iterator[tuple[str, Blob]], is_folder: Callable[[str], bool]) -> Iterator[File]:
+    for name, blob in found:
+        if not (name.endswith((".tar", ".tar.gz")) and (nested := _NESTED.fullmatch(name.rpartition("/")[2]))):
+            yield File(name, blob, is_image(name, blob))
+            continue
+        inside = name.removesuffix(".gz").removesuffix(".tar")
+        # torchvision unpacks into `train` and `val`, others into a folder of the archive's name; both keep the archive.
+        beside = name.removesuffix(nested[0]) + (nested["split"] or nested[1])
+        if is_folder(beside) or is_folder(inside):
+            catalog.remarks.add("ignored", f"{name}: its images lie unpacked beside it")
+        elif name.count("/") < 64:  # an archive can hold itself
+            _list_archive(catalog, name, blob, f"{inside}/")
+
+
+def _list_archive(catalog: Catalog, title: str, archive: Blob, prefix: str) -> None:
+    excluded = excluder(catalog.options.exclude)
+
+    def wanted() -> Iterator[tuple[str, Blob]]:
+        for name, blob in archives.members(title, archive, catalog.scratch, catalog.remarks):
+            if any(map(is_clutter, name.split("/"))):
+                continue
+            if excluded(clean(prefix + name)):
+                catalog.remarks.add("excluded", prefix + name)
+            elif isinstance(blob, Blob):
+                yield prefix + name, blob
+            else:
+                links.append((prefix + name, clean(prefix + blob)))
+
+    links: list[tuple[str, str]] = []
+    catalog.add_files(_files(catalog, wanted(), lambda _: False))
+    catalog.add_files([file._replace(name=name) for name, first in links if (file := catalog.file(first))])

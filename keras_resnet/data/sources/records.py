@@ -1,4 +1,4 @@
-"""Finds the images inside existing TFRecords, in the classic (Inception, TPU) and the TFDS layout."""
+"""Finds the images inside existing TFRecords, in the classic (Inception, TPU, TF-Slim) and the TFDS layout."""
 
 import os
 import re
@@ -8,73 +8,100 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.data.sources.catalog import Blob, Catalog, clean
-from keras_resnet.data.sources.folders import split_named
+from keras_resnet.data.blobs import Blob
+from keras_resnet.data.sources import splits
+from keras_resnet.data.sources.catalog import Catalog, File, Row, clean
+from keras_resnet.data.sources.grids import text_of
 from keras_resnet.support import imagenet, protobuf
 from keras_resnet.support.console import progress
-from keras_resnet.support.errors import UserError, some
+from keras_resnet.support.errors import UserError, first_line, some
 
+Shards = dict[str, list[File]]  # of each split
 _SHARD = re.compile(r"(.*?)(?:[-_.](\d+)-of-(\d+)(\.tfrecords?|\.tfrec)?|\.tfrecords?|\.tfrec)")
+_IMAGENET_SHARE = 0.5  # of the labels 1 to 1000, from which nameless classic records are taken for ImageNet's
 
 
-def find_shards(catalog: Catalog) -> dict[str, list[tuple[str, Blob]]]:
-    """The shards of each split."""
-    shards: dict[str, list[tuple[str, Blob]]] = {}
-    for name, blob in catalog.other_files():
-        folder, _, last = name.rpartition("/")
-        if match := _SHARD.fullmatch(last):
-            if "array_record" in last:
-                raise UserError(f"{name} is an ArrayRecord; prepare the dataset with file_format='tfrecord'")
+def find_shards(catalog: Catalog) -> Shards:
+    shards: Shards = {}
+    for file in catalog.other_files():
+        folder, _, last = file.name.rpartition("/")
+        if (match := _SHARD.fullmatch(last)) and not match[1].endswith(".data"):  # that is a checkpoint
             own = match[1].removesuffix(".tfrecord").rpartition("-")[2]
-            split = split_named(own) or split_named(match[1]) or split_named(folder.rpartition("/")[2])
-            shards.setdefault(split or "", []).append((name, blob))
-    unnamed = shards.pop("", [])  # such as TFDS's "extra" and "unlabelled"
-    if not shards and unnamed:
-        return {"train": unnamed}
-    for name, _ in unnamed:
-        catalog.remarks.add("ignored", name)
+            split = splits.mentioned(own) or splits.mentioned(match[1]) or splits.mentioned(folder.rpartition("/")[2])
+            shards.setdefault(split or "", []).append(file)
     return shards
 
 
-def label_records(catalog: Catalog, shards: dict[str, list[tuple[str, Blob]]]) -> None:
+def label_records(catalog: Catalog, shards: Shards) -> None:
+    if list(shards) == [""]:
+        shards = {"train": shards[""]}
+    for file in shards.pop("", []):  # such as TFDS's "extra" and "unlabelled"
+        catalog.remarks.add("ignored", file.name)
+    listed = _listed_classes(catalog)
+    own_names: dict[int, str] = {}  # of each label, where the records carry them
+    classic = False
+    total = sum(file.blob.size for split in shards.values() for file in split)
+
+    def rows(split: str, shard: File) -> Iterator[Row]:
+        nonlocal classic
+        for number, (offset, record) in enumerate(_records(shard.name, shard.blob)):
+            features = _features(record, f"record {number} of {shard.name}")
+            image, label, name = _fields(features, shard.name)
+            bar.update(len(record))
+            name = name or f"{shard.name}#{number}"
+            if label < 0:  # ImageNet's test split
+                catalog.remarks.add("unlabelled", name)
+                continue
+            if label not in own_names:
+                classic = "image/encoded" in features
+                own_names[label] = _text(features, "image/class/synset") or _text(features, "image/class/text")
+            yield Row(name, split, str(label), "", shard.blob.part(offset + record.find(image), len(image)))
+
+    with progress("Reading records", total, "B", unit_scale=True) as bar:
+        for split, files in shards.items():
+            for file in files:
+                catalog.add_rows(rows(split, file))
+    names, origin = _class_names(dict(sorted(own_names.items())), listed, classic, shards)
+    catalog.rename_labels({str(label): name for label, name in names.items()})
+    catalog.declared_classes = tuple(dict.fromkeys(names.values()))
+    counts = ", ".join(f"{len(files):,} for {split}" for split, files in shards.items())
+    catalog.reading.append(f"Records: shards named for their splits ({counts}); classes: {origin}")
+
+
+def _class_names(
+    own: dict[int, str], listed: dict[int, str], classic: bool, shards: Shards
+) -> tuple[dict[int, str], str]:
+    """The class of each label, and where that comes from."""
+    wordnet = dict(enumerate(imagenet.classes(), int(classic)))
+    if own and all(own.values()):
+        if all(wordnet.get(label) == name for label, name in own.items()):
+            return wordnet, "ImageNet's"
+        return own, "the names in the records"
+    if listed:
+        first = int(classic and 0 not in own and len(listed) in own)  # a plain list for labels that count from 1
+        if unknown := [label for label in own if label - first not in listed]:
+            raise UserError(f"the records have the label {unknown[0]}, but only {len(listed)} classes are named")
+        return {label + first: name for label, name in listed.items()}, "the list beside them"
+    says_so = any("imagenet2012-" in file.name for files in shards.values() for file in files)
+    looks_so = classic and (1000 in own or len(own) >= _IMAGENET_SHARE * 1000)
+    if (says_so or looks_so) and own.keys() <= wordnet.keys():
+        return wordnet, "ImageNet's"
+    return {label: str(label) for label in own}, "the labels' numbers"
+
+
+def _features(record: bytes, place: str) -> Any:
     import tensorflow as tf
     from google.protobuf.message import DecodeError
 
-    declared = _tfds_classes(catalog, shards)
-    classic: dict[int, str] = {}
-    total = sum(blob.size for split in shards.values() for _, blob in split)
-    with progress("Reading records", total, "B", unit_scale=True) as bar:
-        for split, files in shards.items():
-            for shard, blob in files:
-                for number, (offset, record) in enumerate(_records(shard, blob)):
-                    try:
-                        features = tf.train.Example.FromString(record).features.feature
-                    except DecodeError:
-                        raise UserError(f"record {number} of {shard} is not a tf.train.Example") from None
-                    image, label, name = _fields(features, shard)
-                    bar.update(len(record))
-                    name = name or f"{shard}#{number}"
-                    if label < 0:  # ImageNet's test split
-                        catalog.remarks.add("unlabelled", name)
-                        continue
-                    if "image/encoded" in features:
-                        class_id = classic.setdefault(label, _classic_class(features, label, shard))
-                    elif declared and label >= len(declared):
-                        raise UserError(f"{shard} has the label {label}, but only {len(declared)} classes are named")
-                    else:
-                        class_id = declared[label] if declared else str(label)
-                    catalog.add_image(name, split, class_id, Blob(blob.path, offset + record.find(image), len(image)))
-    catalog.from_records = True
-    wordnet = tuple(imagenet.classes())
-    if classic and all(wordnet[label - 1 : label] == (class_id,) for label, class_id in classic.items()):
-        catalog.declared_classes = wordnet
-    elif classic:
-        catalog.declared_classes = tuple(dict.fromkeys(classic[label] for label in sorted(classic)))
-    else:
-        catalog.declared_classes = declared or tuple(sorted(catalog.class_ids(), key=int))
+    try:
+        return tf.train.Example.FromString(record).features.feature
+    except DecodeError:
+        raise UserError(f"{place} is not a tf.train.Example") from None
 
 
 def _records(name: str, shard: Blob) -> Iterator[tuple[int, bytes]]:
+    if "array_record" in name:
+        raise UserError(f"{name} is an ArrayRecord; prepare the dataset with file_format='tfrecord'")
     with Path(os.fsdecode(shard.path)).open("rb") as file:
         file.seek(shard.offset)
         end = shard.offset + shard.size
@@ -111,26 +138,20 @@ def _fields(features: Any, shard: str) -> tuple[bytes, int, str]:
     return image, label, _text(features, "image/filename", "file_name")
 
 
-def _classic_class(features: Any, label: int, shard: str) -> str:
-    if named := _text(features, "image/class/synset") or _text(features, "image/class/text"):
-        return named
-    if not 1 <= label <= 1000:
-        raise UserError(f"{shard} has the label {label} and no class names; classic ImageNet records count 1 to 1000")
-    return tuple(imagenet.classes())[label - 1]
-
-
-def _tfds_classes(catalog: Catalog, shards: dict[str, list[tuple[str, Blob]]]) -> tuple[str, ...]:
-    """The class names in TFDS's side files."""
-    side_files = [(name, blob) for name, blob in catalog.other_files() if name.endswith("dataset_info.json")]
-    if len(side_files) > 1:
-        raise UserError(f"{catalog.source} holds several datasets or versions: {some([n for n, _ in side_files])}")
-    for name, blob in catalog.other_files():
-        if name.rpartition("/")[2] == "label.labels.txt":
-            names = [clean(line.strip()) for line in blob.read().decode("utf-8-sig").splitlines() if line.strip()]
-            repeated = Counter(names)  # a name is not a key
-            return tuple(name if repeated[name] == 1 else f"{name} ({i})" for i, name in enumerate(names))
-    is_imagenet = any("imagenet2012-" in name for files in shards.values() for name, _ in files)
-    return tuple(imagenet.classes()) if is_imagenet else ()
+def _listed_classes(catalog: Catalog) -> dict[int, str]:
+    """The class of each label, from TFDS's list of names or TF-Slim's of "number:name"."""
+    others = catalog.other_files()
+    if len(infos := [file.name for file in others if file.name.endswith("dataset_info.json")]) > 1:
+        raise UserError(f"{catalog.title} holds several datasets or versions: {some(infos)}")
+    for file in others:
+        if file.name.rpartition("/")[2] in ("label.labels.txt", "labels.txt"):
+            lines = [clean(line.strip()) for line in text_of(file.blob.read()).splitlines() if line.strip()]
+            numbered = [match for line in lines if (match := re.fullmatch(r"(\d+):(.+)", line))]
+            slim = len(numbered) == len(lines)
+            names = {int(match[1]): match[2].strip() for match in numbered} if slim else dict(enumerate(lines))
+            repeated = Counter(names.values())  # a name is not a key
+            return {i: name if repeated[name] == 1 else f"{name} ({i})" for i, name in names.items()}
+    return {}
 
 
 def tfds_folder(name: str) -> Path:
@@ -141,8 +162,7 @@ def tfds_folder(name: str) -> Path:
     try:
         builder = tfds.builder(name, try_gcs=False)
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"{name!r} is no file or folder, and tensorflow-datasets says: {reason}") from None
+        raise UserError(f"{name!r} is no file or folder, and tensorflow-datasets says: {first_line(error)}") from None
     features = builder.info.features
     image, label = (dict(features.items()).get(key) for key in ("image", "label"))
     if not isinstance(image, tfds.features.Image) or not isinstance(label, tfds.features.ClassLabel):
@@ -151,6 +171,6 @@ def tfds_folder(name: str) -> Path:
         if not builder.is_prepared():
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config, file_format="tfrecord")
-    except (AssertionError, tfds.download.DownloadError) as error:  # the first asks for a manual download
+    except Exception as error:  # it asks for a manual download by an assertion, and each builder fails in its own way
         raise UserError(f"tensorflow-datasets could not prepare {name!r}: {' '.join(str(error).split())}") from None
     return Path(builder.data_dir)

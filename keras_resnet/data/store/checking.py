@@ -1,59 +1,100 @@
-"""Checks one image and makes the copy that a prepared dataset stores."""
+"""Checks one image, and makes what is kept of it: its identity, its sketch and the copy to train on."""
 
-import hashlib
 import io
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
-from keras_resnet.data.sources.catalog import Blob
-from keras_resnet.images import decoding as images
+from keras_resnet.data.blobs import Blob, short_hash
+from keras_resnet.data.store import near_copies
+from keras_resnet.images import decoding, levels, memory
+from keras_resnet.images.identity import IDENTITY_SIDE, identity
+
+FACTS = np.dtype(
+    [
+        ("content", "<u8"),  # a hash of the file's bytes
+        ("identity", "<u8"),
+        ("height", "<u4"),  # of the copy
+        ("width", "<u4"),
+        ("plain", "?"),  # whether the copy is a JPEG that any decoder shows rightly
+        ("reduced", "?"),
+        ("extremes", "<f4", 2),  # of deep greyscale, else NaN
+        ("outline", "i1", near_copies.OUTLINE),
+    ]
+)
+
+
+class Order(NamedTuple):
+    """What to make of an image."""
+
+    blob: Blob
+    side: int  # the most that the copy's shorter side may be; 0 for no copy
+    fine: bool  # for evaluation, which must see what `predict` would: twice the side, and compressed less
+    keep_original: bool  # whether a file that needs no change is copied all the same
 
 
 class Checked(NamedTuple):
-    digest: bytes  # of the pixels, so copies match whatever their names, metadata or lossless format
-    height: int
-    width: int
-    plain: bool  # whether the stored bytes are a JPEG that any decoder shows rightly
-    copy: bytes | None  # None where the original is stored as it is
-    reduced: bool
+    """Of several images. Those with a `problem` have zeros in `facts`, and empty bytes."""
+
+    facts: np.ndarray
+    sketches: list[bytes]
+    copies: list[bytes]  # empty too where the original serves
+    problems: list[str | None]
 
 
-def check(blob: Blob, side: int | None, decode_side: int, fine: bool) -> Checked | str:
-    """The image with a shorter side of at most `side`, or why it is unreadable. `side=None` makes no copy.
+def check_all(orders: list[Order]) -> Checked:
+    checked = Checked(np.zeros(len(orders), FACTS), [], [], [])
+    for i, order in enumerate(orders):
+        sketch, copy, problem = b"", b"", None
+        try:
+            checked.facts[i], sketch, copy = _check(order)
+        except decoding.UnreadableImage as error:
+            problem = str(error)
+        except OSError as error:
+            problem = error.strerror or str(error)
+        checked.sketches.append(sketch)
+        checked.copies.append(copy)
+        checked.problems.append(problem)
+    if sketches := b"".join(checked.sketches):
+        readable = [problem is None for problem in checked.problems]
+        stacked = np.frombuffer(sketches, np.uint8).reshape(-1, near_copies.SKETCH_BYTES)
+        checked.facts["outline"][readable] = near_copies.outlines(stacked)
+    return checked
 
-    A `fine` copy, for evaluation, is compressed less.
-    """
-    try:
-        opened = images.open_image(blob.read())
-        plain, stated = images.is_plain_jpeg(opened), opened.size
-        turned = opened.format in ("JPEG", "MPO") and images.orientation(opened) > 4
-        image = images.upright_rgb(opened, decode_side)
-    except (images.UnreadableImage, OSError) as error:
-        return str(error)
-    digest = hashlib.sha1(repr(image.size).encode() + image.tobytes(), usedforsecurity=False).digest()
-    # Only a JPEG is decoded smaller than it is.
-    width, height = (stated[::-1] if turned else stated) if max(image.size) < max(stated) else image.size
-    if side is None or (plain and min(stated) <= side):
-        return Checked(digest, height, width, plain, None, False)
-    buffer = io.BytesIO()
-    reduced = min(stated) > side
+
+def _check(order: Order) -> tuple[tuple[object, ...], bytes, bytes]:
+    data = order.blob.read()
+    opened = decoding.open_image(data)
+    plain, stated = decoding.is_plain_jpeg(opened), opened.size
+    turned = opened.format in ("JPEG", "MPO") and decoding.orientation(opened) > 4
+    image = decoding.upright(opened, IDENTITY_SIDE)
+    drafted = max(image.size) < max(stated)  # only a JPEG is decoded smaller than it is
+    width, height = (stated[::-1] if turned else stated) if drafted else image.size
+    found, sketch = identity(image), near_copies.sketch_of(image)
+    extremes = levels.extremes(np.asarray(image)) if levels.is_deep(image) else (np.nan, np.nan)
+
+    side = order.side * (2 if order.fine else 1)
+    reduced = 0 < side < min(stated)
+    if side and drafted and 2 * order.side != IDENTITY_SIDE:
+        image = decoding.upright(decoding.open_image(data), 2 * order.side)
     if reduced:
-        size = (max(round(width * side / min(stated)), 1), max(round(height * side / min(stated)), 1))
-        image = image.resize(size, Image.Resampling.LANCZOS)
-        image.info.clear()
-        image.save(buffer, "JPEG", **({"quality": 95, "subsampling": 0} if fine else {"quality": 90}))
+        width, height = (max(round(length * side / min(stated)), 1) for length in (width, height))
+        copy, plain = _reduced(image, (width, height), order.fine), not levels.is_deep(image)
+    elif side and not plain:
+        copy = memory.lossless(image)
     else:
-        image.info.clear()
-        image.save(buffer, "PNG", compress_level=1)
-    return Checked(digest, image.height, image.width, reduced, buffer.getvalue(), reduced)
+        copy = data if side and order.keep_original else b""
+    return (short_hash(data), found, height, width, plain, reduced, extremes, 0), sketch, copy
 
 
-def check_rows(
-    rows: list[tuple[int, str, bytes, int, int]], sides: dict[str, int] | None, decode_side: int
-) -> list[tuple[int, Checked | str]]:
-    """`check` for rows of (id, split, path, offset, size)."""
-    return [
-        (row, check(Blob(path, offset, size), sides[split] if sides else None, decode_side, split != "train"))
-        for row, split, path, offset, size in rows
-    ]
+def _reduced(image: Image.Image, size: tuple[int, int], fine: bool) -> bytes:
+    """Deep greyscale stays deep, since its levels are those of whichever model reads it."""
+    if levels.is_deep(image):
+        values = Image.fromarray(np.nan_to_num(np.asarray(image, np.float32))).resize(size, Image.Resampling.LANCZOS)
+        rounded = np.asarray(values).round().clip(0, 65535).astype(np.uint16)
+        return memory.lossless(Image.fromarray(rounded) if image.mode.startswith("I;16") else values)
+    buffer, small = io.BytesIO(), image.resize(size, Image.Resampling.LANCZOS)
+    small.info.clear()
+    small.save(buffer, "JPEG", **({"quality": 95, "subsampling": 0} if fine else {"quality": 90}))
+    return buffer.getvalue()

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-import loky
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_resnet.deploy.lite.graph import LiteGraph
+from keras_resnet.support.parallel import cores
 
 _POSITIONS = 128  # of each image, for the covariance
 _PENDING_IMAGES = 16
@@ -71,7 +71,7 @@ def measure(
 def _activations(graph: LiteGraph, tensors: Sequence[int], images: np.ndarray) -> Iterator[Iterator[np.ndarray]]:
     outputs, graph.main.outputs = graph.main.outputs, list(tensors)
     content, graph.main.outputs = graph.to_bytes(), outputs
-    interpreter = Interpreter(model_content=content, num_threads=loky.cpu_count())
+    interpreter = Interpreter(model_content=content, num_threads=cores())
     interpreter.allocate_tensors()
     given = interpreter.get_input_details()[0]["index"]
     taken = [details["index"] for details in interpreter.get_output_details()]

@@ -4,22 +4,27 @@ import re
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_resnet.deploy.lite.graph import LiteGraph, Op
-from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.folded import Folded
-from keras_resnet.support.errors import UserError
+from keras_resnet.inference.network import Network
+from keras_resnet.support.errors import Unsupported, UserError
 
 WEIGHTED = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED)
 
 
-def convert(classifier: Classifier) -> bytes:
-    """A float32 model of built-in operations, from `[1, size, size, 3]` in 0-255 to probabilities."""
+def convert(classifier: Network) -> bytes:
+    """A float32 model of built-in operations, from `[1, height, width, 3]` in 0-255 to probabilities."""
+    try:
+        from tensorflow.lite.python.convert_phase import ConverterError
+
+        from_functions = tf.lite.TFLiteConverter.from_concrete_functions
+    except (ImportError, AttributeError):
+        raise Unsupported(f"TensorFlow {tf.__version__} has no TFLite converter") from None
     folded = Folded(classifier.model, for_lite=True)
-    signature = [tf.TensorSpec((1, classifier.crop.size, classifier.crop.size, 3), tf.float32, "image")]
+    signature = [tf.TensorSpec((1, *classifier.crop.shape, 3), tf.float32, "image")]
     function = tf.function(lambda image: folded(image), signature, autograph=False)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()])
+    converter = from_functions([function.get_concrete_function()])
     try:
         content: bytes = converter.convert()
     except ConverterError as error:

@@ -44,6 +44,11 @@ class LiteGraph:
         self.set_kind(operator, kind, version)
         return operator
 
+    def head(self) -> schema.OperatorT | None:
+        """The last dense layer that reads more than one number."""
+        dense = (op for op in reversed(self.operators) if self.kind(op) == Op.FULLY_CONNECTED)
+        return next((op for op in dense if self.tensors[op.inputs[0]].shape[-1] > 1), None)
+
     def is_float(self, tensor: int) -> bool:
         return tensor >= 0 and self.tensors[tensor].type == schema.TensorType.FLOAT32
 

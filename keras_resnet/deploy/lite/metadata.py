@@ -10,17 +10,36 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_resnet.deploy.lite.graph import LiteGraph
-from keras_resnet.inference import locations
-from keras_resnet.inference.classifier import Classifier
-from keras_resnet.support.console import printable
+from keras_resnet.inference.description import Description
+from keras_resnet.inference.runtimes import checksums
+from keras_resnet.inference.runtimes.lite import LABELS
+from keras_resnet.support.console import one_line
+from keras_resnet.tasks import MULTI_LABEL
 
-LABELS = "labels.txt"
-# Values of the schema's enumerations and unions.
-_RGB, _FEATURES, _IMAGE, _NORMALIZATION, _AXIS_LABELS = 1, 1, 2, 1, 2
+# The schema's tables, with their fields in the order of their slots.
+_TABLES = {
+    "Model": "name description version subgraph_metadata author license associated_files min_parser_version",
+    "SubGraph": "name description input_tensor_metadata output_tensor_metadata",
+    "Tensor": "name description dimension_names content process_units stats associated_files",
+    "Content": "properties_type properties range",
+    "ImageProperties": "color_space default_size",
+    "FeatureProperties": "",
+    "ProcessUnit": "options_type options",
+    "NormalizationOptions": "mean std",
+    "Stats": "max min",
+    "AssociatedFile": "name description type locale",
+}
+# Values of its enumerations and unions.
+_RGB, _FEATURES, _IMAGE, _NORMALIZATION, _DESCRIPTIONS, _AXIS_LABELS = 1, 1, 2, 1, 1, 2
+THRESHOLDS = "thresholds.txt"
 
 
 def label_lines(names: Sequence[str]) -> str:
-    return "".join(f"{printable(name)}\n" for name in names)
+    return "".join(f"{one_line(name)}\n" for name in names)
+
+
+def _table(kind: str, **fields: Any) -> dict[int, Any]:
+    return {_TABLES[kind].split().index(name): value for name, value in fields.items()}
 
 
 def _pack(builder: flatbuffers.Builder, value: Any) -> int:
@@ -45,37 +64,49 @@ def _pack(builder: flatbuffers.Builder, value: Any) -> int:
     return int(builder.EndObject())
 
 
-def _metadata(classifier: Classifier) -> bytes:
-    crop = classifier.crop
-    how = f"Resize the shorter side to {crop.shorter_side} ({crop.interpolation}) and take the centre."
-    image = {
-        0: "image",
-        1: f"RGB in 0-255. {how}",
-        3: {0: _IMAGE, 1: {0: _RGB}},
-        4: [{0: _NORMALIZATION, 1: {0: np.zeros(1), 1: np.ones(1)}}],  # the graph normalises by itself
-        5: {0: np.array([255]), 1: np.zeros(1)},
-    }
-    probabilities = {
-        0: "probabilities",
-        1: "The probability of each class.",
-        3: {0: _FEATURES, 1: {}},
-        5: {0: np.ones(1), 1: np.zeros(1)},
-        6: [{0: LABELS, 1: "The name of each class.", 2: _AXIS_LABELS}],
-    }
-    model = {0: classifier.model.name, 1: "Classifies one image.", 3: [{2: [image], 3: [probabilities]}], 7: "1.0.0"}
+def _metadata(name: str, description: Description) -> bytes:
+    normalization = _table("NormalizationOptions", mean=np.zeros(1), std=np.ones(1))  # the graph normalises by itself
+    image = _table(
+        "Tensor",
+        name="image",
+        description=f"RGB in 0-255. {description.crop.explained()}",
+        content=_table("Content", properties_type=_IMAGE, properties=_table("ImageProperties", color_space=_RGB)),
+        process_units=[_table("ProcessUnit", options_type=_NORMALIZATION, options=normalization)],
+        stats=_table("Stats", max=np.array([255]), min=np.zeros(1)),
+    )
+    side_files = [_table("AssociatedFile", name=LABELS, description="The name of each class.", type=_AXIS_LABELS)]
+    if description.task == MULTI_LABEL:
+        meaning = "For each tag, the probability from which it is chosen."
+        side_files.append(_table("AssociatedFile", name=THRESHOLDS, description=meaning, type=_DESCRIPTIONS))
+    probabilities = _table(
+        "Tensor",
+        name="probabilities",
+        description=f"The probability of each class ({description.task.name}).",
+        content=_table("Content", properties_type=_FEATURES, properties=_table("FeatureProperties")),
+        stats=_table("Stats", max=np.ones(1), min=np.zeros(1)),
+        associated_files=side_files,
+    )
+    graph = _table("SubGraph", input_tensor_metadata=[image], output_tensor_metadata=[probabilities])
+    model = _table(
+        "Model", name=name, description="Classifies one image.", subgraph_metadata=[graph], min_parser_version="1.0.0"
+    )
     builder = flatbuffers.Builder()
     builder.Finish(_pack(builder, model), b"M001")
     return bytes(builder.Output())
 
 
-def with_metadata(graph: LiteGraph, classifier: Classifier) -> bytes:
+def with_metadata(graph: LiteGraph, name: str, description: Description) -> bytes:
     """The finished file: the model, followed by an uncompressed zip archive of the side files."""
-    entry = schema.MetadataT(name="TFLITE_METADATA", buffer=graph.new_buffer(_metadata(classifier)))
+    entry = schema.MetadataT(name="TFLITE_METADATA", buffer=graph.new_buffer(_metadata(name, description)))
     graph.model.metadata = [entry]  # the converter's notes would describe the float32 model
-    file = io.BytesIO(graph.to_bytes())
+    content = graph.to_bytes()
+    members = {LABELS: label_lines(description.class_names).encode(), **description.members(for_a_device=True)}
+    if description.task == MULTI_LABEL:
+        members[THRESHOLDS] = label_lines(
+            list(map(str, description.thresholds or [0.5] * description.classes))
+        ).encode()
+    file = io.BytesIO(content)
     with zipfile.ZipFile(file, "a") as archive:
-        archive.writestr(zipfile.ZipInfo(LABELS), label_lines(classifier.class_names))
-        archive.writestr(
-            zipfile.ZipInfo(locations.DESCRIPTION), locations.describe(classifier.class_ids, classifier.crop)
-        )
+        for member, data in (members | {checksums.MEMBER: checksums.of(content)}).items():
+            archive.writestr(zipfile.ZipInfo(member), data)
     return file.getvalue()

@@ -22,6 +22,7 @@ Operator: TypeAlias = schema.OperatorT
 # values in each image, so new images often pass its measured peaks, and clipping costs more than a coarse step.
 _LARGE_MAP, _SMALL_MAP = (0.85, 1.0), (0.55, 1.4)
 _VERSIONS = {Op.CONV_2D: 3, Op.DEPTHWISE_CONV_2D: 3, Op.ADD: 2, Op.PAD: 2, Op.MAX_POOL_2D: 2}
+_LARGE_DENSE = 100_000  # weights, from which a head is worth storing in int8
 _CONVOLUTIONS = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D)
 _SCALE_FREE = (schema.ActivationFunctionType.NONE, schema.ActivationFunctionType.RELU)
 
@@ -147,6 +148,7 @@ class _Rewriter:
                     self._as_float(tensor)
                 if kind == Op.FULLY_CONNECTED:
                     self._dense(operator)
+                    continue
             self.operators.append(operator)
         self._as_float(graph.main.outputs[0])
         graph.operators[:] = self.operators
@@ -204,9 +206,20 @@ class _Rewriter:
         ]
 
     def _dense(self, operator: Operator) -> None:
-        """Only the weights are int8, so the logits keep their full resolution."""
-        if (kernel := self.graph.constant(operator.inputs[1])) is not None and kernel.size > 4096:
-            scaled, scales = _scaled(kernel)
-            small = self.graph.new_tensor(operator.inputs[1], np.int8, scaled.round(), scales)
-            operator.inputs[1] = self.graph.new_tensor(small, np.float32)
-            self.operators.append(self.graph.new_operator(Op.DEQUANTIZE, 5, small, operator.inputs[1]))
+        """Only the weights are int8, so the logits keep their full resolution.
+
+        Phones' GPU and NNAPI delegates take DEQUANTIZE with one scale for a whole tensor, and not with one for each
+        class. So the classes' own scales and the bias are applied to the logits.
+        """
+        graph, kernel = self.graph, self.graph.constant(operator.inputs[1])
+        if kernel is None or kernel.size < _LARGE_DENSE or operator.builtinOptions.fusedActivationFunction:
+            self.operators.append(operator)
+            return
+        scaled, scales = _scaled(kernel)
+        small = graph.new_tensor(operator.inputs[1], np.int8, scaled.round(), [1.0])
+        (result,), unscaled = operator.outputs, graph.new_tensor(operator.outputs[0], np.float32)
+        bias = graph.constant(operator.inputs[2]) if len(operator.inputs) > 2 else None
+        bias = graph.new_tensor(result, np.float32, (0 if bias is None else bias) / scales)
+        operator.inputs[1:], operator.outputs = [graph.new_tensor(small, np.float32), bias], [unscaled]
+        self.operators += [graph.new_operator(Op.DEQUANTIZE, 2, small, operator.inputs[1]), operator]
+        self._multiply(unscaled, scales, result)

@@ -5,7 +5,9 @@ It reads JPEG and PNG, and refuses whatever it might show differently from Pillo
 
 import tensorflow as tf
 
-from keras_resnet.images.decoding import MAX_PIXELS, Crop
+from keras_resnet.images.crop import GREY, Crop
+from keras_resnet.images.decoding import MAX_PIXELS
+from keras_resnet.images.levels import Levels
 
 _KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
 _ORIENTATION_TAG = 0x0112
@@ -102,7 +104,7 @@ def _jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), _orientation(exif, xmp)
 
 
-def _png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _png(data: tf.Tensor, levels: Levels | None) -> tuple[tf.Tensor, tf.Tensor]:
     _require_size(_number(data, 20, 4), _number(data, 16, 4))
     exif, xmp, keyed = _png_chunks(data)
     depth, colour_type = _number(data, 24, 1), _number(data, 25, 1)
@@ -112,7 +114,15 @@ def _png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         rgba = tf.cast(tf.io.decode_png(data, 4), tf.uint16)
         return 255 - tf.cast(((255 - rgba[..., :3]) * rgba[..., 3:] + 127) // 255, tf.uint8)
 
-    return tf.cond(keyed | (colour_type >= 4), on_white, lambda: tf.io.decode_png(data, 3)), _orientation(exif, xmp)
+    def ordinary() -> tf.Tensor:
+        return tf.cond(keyed | (colour_type >= 4), on_white, lambda: tf.io.decode_png(data, 3))
+
+    def deep(low: float, high: float) -> tf.Tensor:
+        grey = (tf.cast(tf.io.decode_png(data, 1, tf.uint16), tf.float32) - low) * (255 / (high - low)) + 0.5
+        return tf.tile(tf.cast(tf.clip_by_value(grey, 0, 255), tf.uint8), (1, 1, 3))
+
+    image = tf.cond((depth == 16) & (colour_type == 0), lambda: deep(*levels), ordinary) if levels else ordinary()
+    return image, _orientation(exif, xmp)
 
 
 def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
@@ -125,25 +135,33 @@ def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 
 
 def _cropped(image: tf.Tensor, crop: Crop) -> tf.Tensor:
-    """Like Pillow, resizes the rows and then the columns, and rounds to bytes after each."""
-    shape = tf.shape(image, tf.int64)[:2]
-    resized, start = crop.span(shape, tf.reduce_min(shape), tf.round)
-    scale = tf.cast(resized / shape, tf.float32)
+    """Like Pillow, resizes along one axis and then the other, and rounds to bytes after each."""
+    shape, wanted = tf.shape(image, tf.int64)[:2], tf.constant(crop.shape, tf.int64)
+    down, across = crop.spans(shape[0], shape[1], tf.where, tf.round)
+    resized, start = tf.stack([down.resized, across.resized]), tf.cast(tf.stack([down.start, across.start]), tf.int64)
+    size = tf.minimum(resized, wanted)
+    # Bicubic overshoot is clipped between the passes, so their order shows at hard edges. This rule is Pillow's.
+    lost = shape - size
+    height_first = (lost[0] > 0) & (lost[0] > 2 * lost[1])
     pixels = image[None]
-    for along in ([False, True], [True, False]):
+    for along in (tf.stack([height_first, ~height_first]), tf.stack([~height_first, height_first])):
         pixels = tf.raw_ops.ScaleAndTranslate(
             images=pixels,
-            size=tf.where(along, crop.size, tf.shape(pixels)[1:3]),
-            scale=tf.where(along, scale, 1.0),
-            translation=tf.where(along, -tf.cast(start, tf.float32), 0.0),
+            size=tf.where(along, tf.cast(size, tf.int32), tf.shape(pixels)[1:3]),
+            scale=tf.where(along, tf.cast(resized / shape, tf.float32), 1.0),
+            translation=tf.where(along, -tf.cast(tf.maximum(start, 0), tf.float32), 0.0),
             kernel_type=_KERNELS[crop.interpolation],
         )
         pixels = tf.clip_by_value(tf.floor(pixels + 0.5), 0, 255)
-    return tf.reshape(tf.cast(pixels, tf.uint8), (crop.size, crop.size, 3))
+    if crop.fit == "pad":
+        pixels = tf.pad(
+            pixels, tf.pad(tf.stack([-start, wanted - size + start], 1), [[1, 1], [0, 0]]), constant_values=GREY
+        )
+    return tf.reshape(tf.cast(pixels, tf.uint8), (*crop.shape, 3))
 
 
 def pixels(data: tf.Tensor, crop: Crop) -> tf.Tensor:
-    """The uint8 `[size, size, 3]` that `crop.pixels` gives for the same bytes."""
+    """The uint8 `[height, width, 3]` that `crop.pixels` gives for the same bytes."""
     is_jpeg = _cut(data, 0, 3) == b"\xff\xd8\xff"
     _require(is_jpeg | (_cut(data, 0, 8) == b"\x89PNG\r\n\x1a\n"), "the image must be a JPEG or a PNG")
-    return _cropped(_upright(*tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _png(data))), crop)
+    return _cropped(_upright(*tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _png(data, crop.levels))), crop)

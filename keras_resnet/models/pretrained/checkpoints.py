@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from keras_resnet.images.decoding import Crop
+from keras_resnet.images.crop import Crop
+from keras_resnet.models.spec import parse
 from keras_resnet.support.errors import UserError
 
 
@@ -30,7 +31,9 @@ _BSD = "BSD-3-Clause"
 # The first checkpoint of an architecture is the one that weights="imagenet" means.
 CHECKPOINTS = (
     Checkpoint("resnet18.a1_in1k", _A1, 71.504, 90.086, "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    Checkpoint("resnet18.tv_in1k", Crop(), 69.758, 89.078, "bbd144b3e5565108aad885f145491d11bc6ce807", _BSD),
     Checkpoint("resnet34.a1_in1k", _A1, 76.420, 92.896, "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf"),
+    Checkpoint("resnet34.tv_in1k", Crop(), 73.314, 91.420, "1b7b21cca82ff974d341713f777bf740c2db38c4", _BSD),
     Checkpoint("resnet50.a1_in1k", _A1, 80.382, 94.598, "767268603ca0cb0bfe326fa87277f19c419566ef"),
     Checkpoint("resnet50.tv_in1k", Crop(), 76.156, 92.866, "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", _BSD),
     Checkpoint("resnet50.tv2_in1k", Crop(224, 0.965), 80.846, 95.430, None, _BSD),
@@ -40,10 +43,45 @@ CHECKPOINTS = (
     Checkpoint("resnext50_32x4d.a1h_in1k", _A1, 81.10, 95.33, "cc736cb0940158d05966023116d90fca4c38dae3"),
     Checkpoint("wide_resnet50_2.racm_in1k", _RA, 81.45, 95.53, "30f73aceaaa1911830a9795b83ab1908dba18719"),
 )
+# Where another than the first transfers better to new data, and so is what `train` starts from.
+FOR_TRANSFER = {"resnet18": "resnet18.tv_in1k", "resnet34": "resnet34.tv_in1k"}
 
 
 def checkpoints_of(model: str) -> list[Checkpoint]:
     return [checkpoint for checkpoint in CHECKPOINTS if checkpoint.name.partition(".")[0] == model]
+
+
+def names_a_checkpoint(name: str) -> bool:
+    """Whether this is a hub name or a path, and not an architecture or a tag alone."""
+    return "." in name or "/" in name
+
+
+def find_weights(model: str, weights: str) -> tuple[str, Checkpoint]:
+    """The architecture's name and the checkpoint, where either argument may name the checkpoint."""
+    if names_a_checkpoint(model):
+        if weights not in ("imagenet", model):
+            raise UserError(f"{model} already names its weights; received weights={weights!r} as well")
+        checkpoint = fetch(model)
+        if not checkpoint.architecture:
+            raise UserError(f"no config.json lies beside {model}; name the model, and give this file as its weights")
+        return checkpoint.architecture, checkpoint
+    if weights == "imagenet":
+        parse(model)  # a misspelt name is reported as such
+        if not (known := checkpoints_of(model)):
+            raise UserError(f"{model} has no ImageNet weights; accepted are weights=None, a hub name or a file")
+        weights = known[0].name
+    elif not names_a_checkpoint(weights):
+        if "_" not in weights:
+            raise UserError(
+                "weights must be None, 'imagenet', a timm tag such as 'tv_in1k', a hub name, or the path of a "
+                f".safetensors, .weights.h5 or .keras file; received {weights!r}"
+            )
+        weights = f"{model}.{weights}"
+    checkpoint = fetch(weights)
+    # Some architectures, such as the anti-aliased ones, have the same tensors and compute something else.
+    if checkpoint.architecture and parse(checkpoint.architecture, imagenet=True).name != model:
+        raise UserError(f"{checkpoint.name} holds weights for {checkpoint.architecture}, not for {model}")
+    return model, checkpoint
 
 
 def fetch(name: str) -> Checkpoint:

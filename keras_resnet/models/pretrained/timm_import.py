@@ -38,7 +38,7 @@ def head_classes(tensors: Tensors) -> int | None:
 
 def import_weights(model: keras.Model, checkpoint: Checkpoint, tensors: Tensors, with_head: bool) -> None:
     """Sets the weights from the normalisation onwards; layers that feed `input_tensor` are left alone."""
-    ours = model.layers[model.layers.index(model.get_layer(provenance.normalization_name(checkpoint.crop))) + 1 :]
+    ours = model.layers[model.layers.index(provenance.normalization_layer(model)) + 1 :]
     names = {layer.name for layer in ours}
     wanted = {
         f"{_timm_name(layer.name, names)}.{_WEIGHTS.get(weight.name, weight.name)}": weight

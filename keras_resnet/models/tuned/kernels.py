@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
 
 from keras_resnet.models.tuned import winograd
 
@@ -50,7 +49,7 @@ def convolve(x: tf.Tensor, kernel: Any, strides: Pair, padding: str, dilation: P
     if tf.config.get_visible_devices("GPU"):
         return tf.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation)
     dense = partial(_dense, strides=strides, padding=padding.upper(), dilation=dilation)
-    return never_empty(lambda filled: _grouped(dense, filled, kernel), x)
+    return never_empty(lambda filled: grouped(dense, filled, kernel), x)
 
 
 def never_empty(operation: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
@@ -62,7 +61,7 @@ def never_empty(operation: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf
     return tf.ensure_shape(y[:count], y.shape)
 
 
-def _grouped(dense: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+def grouped(dense: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """TensorFlow's CPU kernels have no gradient for groups, and Keras's way round that, XLA, is many times
     slower than a few dense convolutions, each over several groups with zeros between them."""
     groups = x.shape[-1] // kernel.shape[2]
@@ -82,7 +81,7 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
         return tf.nn.convolution(x, kernel, strides, padding, dilations=dilation)
     options = {"strides": (1, *strides, 1), "padding": padding}
     # The other ways pay in float32 only, and are kept out of the graphs that get exported.
-    if x.dtype == tf.float32 and None not in x.shape[1:] and record.should_record_backprop([kernel]):
+    if x.dtype == tf.float32 and None not in x.shape[1:] and _wants_gradient(kernel):
         count, height, width, channels = x.shape
         strided, pointwise = max(strides) > 1, kernel.shape[:2] == (1, 1)
         if channels >= 64 and (pointwise or (strided and padding == "VALID")):
@@ -92,6 +91,15 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
         if large and not strided and kernel.shape[:2] == (3, 3) and padding == "SAME":
             return winograd.convolution(x, kernel)
     return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
+
+
+def _wants_gradient(kernel: tf.Tensor) -> bool:
+    """Only a private interface tells. Without it the plain convolution runs, which is as right and a little slower."""
+    try:
+        from tensorflow.python.eager.record import should_record_backprop
+    except ImportError:
+        return False
+    return bool(should_record_backprop([kernel]))
 
 
 def _with_product_gradient(x: tf.Tensor, kernel: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -14,9 +14,11 @@ import tensorflow as tf
 
 from keras_resnet.data.feed import pipeline
 from keras_resnet.data.feed.batches import TrainingBatches
-from keras_resnet.support.errors import UserError, WorkerLost
+from keras_resnet.inference.folded import Folded
+from keras_resnet.support.errors import DeviceFailed, UserError, WorkerLost
+from keras_resnet.training.learner import Learner, Objective
 from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.replicas.protocol import Learner, Replicas
+from keras_resnet.training.replicas.protocol import Replicas
 
 
 def _cluster() -> tuple[int, int]:
@@ -54,12 +56,13 @@ class TensorFlowReplicas(Replicas):
         self.worker, self.workers = _cluster()
         self.strategy = _strategy(self.workers)
         self.count = self.strategy.num_replicas_in_sync
+        self.name = "1 device"
         if self.count > 1:
             kind = "MultiWorkerMirroredStrategy" if self.workers > 1 else "MirroredStrategy"
             self.name = f"{self.count} devices under {kind}"
 
     def scope(self) -> AbstractContextManager[Any]:
-        return self.strategy.scope() if self.count > 1 else super().scope()
+        return self.strategy.scope() if self.count > 1 else nullcontext()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -70,9 +73,11 @@ class TensorFlowReplicas(Replicas):
                 "the device ran out of memory; train into a new folder with a higher --accumulate"
             ) from None
         except tf.errors.OpError as error:
-            if self.workers == 1 or not re.search("[Cc]ollective|[Cc]oordination|/job:", error.message):
-                raise
-            raise WorkerLost("another worker has gone; the run resumes once all workers are started again") from None
+            if self.workers > 1 and re.search("[Cc]ollective|[Cc]oordination|/job:", error.message):
+                raise WorkerLost("another worker has gone; the run resumes once all are started again") from None
+            if found := re.search(r".*(CUDA|cuDNN|cuBLAS|DNN library|libdevice|NCCL).*", error.message, re.IGNORECASE):
+                raise DeviceFailed(f"the GPU failed: {found[0].strip()[:300]}") from None
+            raise
 
     def _per_replica(self, value_of: Callable[[int], Any]) -> Any:
         """A value for each of this worker's devices, which are numbered from 0."""
@@ -87,8 +92,11 @@ class TensorFlowReplicas(Replicas):
         shares = self._per_replica(lambda device: np.asarray(values, np.float64) * (device == 0))
         return self.strategy.reduce("SUM", shares, axis=None).numpy().astype(values.dtype)
 
-    def learner(self, logits: keras.Model, recipe: Recipe) -> keras.Model:
-        return _DistributedLearner(logits, recipe)
+    def trains_as_it_is(self, recipe: Recipe) -> bool:
+        return self.count == 1 and (recipe.precision == "float32" or recipe.frozen_batch_norm)
+
+    def learner(self, logits: keras.Model, objective: Objective) -> Learner:
+        return _DistributedLearner(logits, objective)
 
     def feed(self, batches: TrainingBatches, start: int, stop: int, accumulate: int) -> Any:
         local = self.count // self.workers
@@ -106,14 +114,12 @@ class TensorFlowReplicas(Replicas):
 
         return self.strategy.distribute_datasets_from_function(own_parts) if self.count > 1 else own_parts()
 
-    def logits_function(self, logits: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
+    def logits_function(self, learner: Learner) -> Callable[[np.ndarray], np.ndarray]:
         local = self.count // self.workers
 
         @tf.function(autograph=False, reduce_retracing=True)
         def run(images: Any) -> Any:
-            return self.strategy.experimental_local_results(
-                self.strategy.run(lambda x: logits(x, training=False), (images,))
-            )
+            return self.strategy.experimental_local_results(self.strategy.run(lambda x: learner.call(x), (images,)))
 
         def call(images: np.ndarray) -> np.ndarray:
             return np.concatenate(run(self._per_replica(np.split(images, local).__getitem__)))
@@ -122,9 +128,16 @@ class TensorFlowReplicas(Replicas):
 
 
 class _DistributedLearner(Learner):
-    def __init__(self, logits: keras.Model, recipe: Recipe) -> None:
-        super().__init__(logits, recipe)
-        self.xla = wants_xla(recipe)
+    def __init__(self, logits: keras.Model, objective: Objective) -> None:
+        super().__init__(logits, objective)
+        self.xla = wants_xla(objective.recipe)
+
+    def call(self, images: Any, training: bool = False) -> Any:
+        """Frozen BatchNorm is folded into the kernels, which spares a third of the passes over the activations."""
+        recipe = self.objective.recipe
+        if not recipe.frozen_batch_norm:
+            return super().call(images, training)
+        return Folded(self.logits, recipe.precision.removeprefix("mixed_"), learns=True, training=training)(images)
 
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
         """All is built already, and Keras's way to find that out fails with several workers."""
@@ -135,7 +148,7 @@ class _DistributedLearner(Learner):
 
         def forward_and_backward(images: tf.Tensor, targets: tf.Tensor) -> Any:
             with tf.GradientTape() as tape:
-                logs = self.compute_metrics(images, targets, self(images, training=True))
+                logs = self.compute_metrics(images, targets, self.call(images, training=True))
                 loss = self.optimizer.scale_loss(logs["loss"] / replicas)
             return tape.gradient(loss, self.trainable_weights), tf.stack([logs["loss"], logs["accuracy"]])
 

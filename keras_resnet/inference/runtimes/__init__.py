@@ -1,0 +1,1 @@
+"""Opens exported files in the runtimes that they are made for."""

@@ -1,0 +1,66 @@
+"""A split's figures in plain words. The command line and the report say the same."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from keras_resnet.inference.metrics import TOP5_CLASSES, headline_of
+
+Summary = dict[str, Any]
+_RARE = 3  # times fewer images than the commonest class has
+_NEGLECT = 0.1  # by which the balanced accuracy trails the plain one
+
+
+def measure(summary: Summary) -> str:
+    return "top-1" if "top1" in summary else "mean average precision"
+
+
+def _with_interval(summary: Summary) -> str:
+    return "{} {:.1%} (95% interval {:.1%} to {:.1%})".format(
+        measure(summary), headline_of(summary), *summary["interval"]
+    )
+
+
+def weakest(summary: Summary) -> tuple[str, dict[str, float]] | None:
+    """The class that is found least often, unless all are always found."""
+    key = "recall" if "top1" in summary else "f1"
+    name, figures = min(
+        ((n, f) for n, f in summary["classes"].items() if f["count"]),
+        key=lambda item: item[1][key],
+        default=("", {key: 1}),
+    )
+    return (name, figures) if figures[key] < 1 else None
+
+
+def lines(summary: Summary, classes: int) -> Iterator[str]:
+    """Runs of release 1.0 have the first line's figures alone."""
+    basis = summary.get("method") or f"{summary['count']:,} images"
+    top5 = f", top-5 {summary['top5']:.1%}" if "top5" in summary and classes >= TOP5_CLASSES else ""
+    if "interval" not in summary:
+        yield f"top-1 {summary['top1']:.1%}{top5} on {basis} ({summary['split']})"
+        return
+    yield f"{_with_interval(summary)}{top5} on {basis} ({summary['split']})"
+    if "top1" in summary:
+        yield f"  balanced accuracy {summary['balanced']:.1%}; always naming the commonest class scores {summary['baseline']:.1%}"
+    else:
+        yield f"  F1 {summary['f1']:.1%}; giving all images the same scores has a mean average precision of {summary['baseline']:.1%}"
+    if found := weakest(summary):
+        yield f"  weakest: {found[0]!r}, found in {found[1]['recall']:.0%} of its {found[1]['count']:,} images"
+    if apart := summary.get("without_near_copies"):
+        yield f"  without the {summary['near_copies']:,} that have a near-copy in training: {_with_interval(apart)}"
+    elif summary["near_copies"]:
+        yield "  each of these images has a near-copy in training, so new ones may score far lower"
+    if summary["split"] == "train":
+        yield "  these are training images, so new ones may score far lower"
+
+
+def neglect(summary: Summary, balanced_already: bool) -> str | None:
+    """Says so if the rare classes fare much worse than the common ones."""
+    if balanced_already or "balanced" not in summary or summary["top1"] - summary["balanced"] < _NEGLECT:
+        return None
+    most = max(figures["count"] for figures in summary["classes"].values())
+    rare = {name: f["recall"] for name, f in summary["classes"].items() if 0 < _RARE * f["count"] <= most}
+    suffering = sorted((name for name in rare if rare[name] < summary["top1"] - _NEGLECT), key=rare.__getitem__)
+    if not suffering:
+        return None
+    named = ", ".join(f"{name!r} is found {rare[name]:.0%} of the time" for name in suffering[:3])
+    return f"Rare classes suffer: {named}. --balance makes them count as much as the common ones"

@@ -1,0 +1,37 @@
+"""What every part of a run works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.feed.batches import TrainingBatches
+from keras_resnet.training.plan import Plan
+from keras_resnet.training.recipes import Recipe
+from keras_resnet.training.replicas.protocol import Replicas
+from keras_resnet.training.runs import Row, Run
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    data: Dataset
+    run: Run
+    replicas: Replicas
+    checkpoint_seconds: float
+    on_epoch: Callable[[Row], None] | None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What is added to the logits in training. With `balance` it explains how common each class is, so that the
+        network need not, and treats all alike (Menon et al., arXiv 2007.07314)."""
+        train = self.data.split("train")
+        return self.data.task.prior(train.counts(), len(train)) * np.float32(self.recipe.balance)
+
+    def batches(self, recipe: Recipe) -> TrainingBatches:
+        return TrainingBatches(self.data.split("train"), recipe.batch_size, self.plan.crop, recipe, recipe.seed)

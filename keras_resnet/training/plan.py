@@ -1,0 +1,179 @@
+"""The whole plan of a run, as a pure function of the settings, a summary of the data, and the hardware."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from keras_resnet.data.opening import DEFAULT_SIDE
+from keras_resnet.data.summary import Summary
+from keras_resnet.images.crop import THUMBNAIL, Crop, Size, shape_of
+from keras_resnet.models.spec import ModelSpec
+from keras_resnet.support.errors import UserError
+from keras_resnet.training import recipes
+from keras_resnet.training.origins import Origin, is_checkpoint, is_stored_model, spec_of_version1
+from keras_resnet.training.recipes import Recipe
+
+Values = dict[str, Any]
+_IMAGES_PER_DEVICE = 64  # at 224 pixels, above which gradients are accumulated
+_WIDE = 1.6  # the aspect from which a centre crop loses more than a third of an image
+_MEASURED = ("fit", "flip", "flip_vertical", "min_area")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: int
+    name: str
+    precision: str  # the fastest
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`undecided` names the settings that fine-tuning will choose by trying them; `reasons` say why for the chosen."""
+
+    recipe: Recipe
+    spec: ModelSpec
+    crop: Crop
+    undecided: Sequence[str] = ()
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The shorter side to store training images at, and the least that will do."""
+        wanted, least = self.recipe.sides(self.recipe.image_size)
+        return max(wanted, DEFAULT_SIDE), least
+
+    def decided(self, choices: Values, reasons: dict[str, str]) -> "Plan":
+        recipe = replace(self.recipe, **choices)
+        undecided = [name for name in self.undecided if name not in choices]
+        return Plan(recipe, self.spec, replace(self.crop, fit=recipe.fit), undecided, self.reasons | reasons)
+
+    def as_json(self) -> Values:
+        return asdict(self)
+
+    @classmethod
+    def from_run(cls, record: Values, crop_of_version1: Crop | None) -> "Plan":
+        recipe = Recipe(**record["recipe"])
+        if "spec" not in record:
+            crop = replace(crop_of_version1 or Crop.default(recipe.image_size), size=recipe.image_size)
+            reasons = {"precision": record["environment"]["precision_reason"]}
+            return cls(recipe, spec_of_version1(record["recipe"]), crop, reasons=reasons)
+        spec, crop = ModelSpec.from_json(record["spec"]), Crop(**record["crop"])
+        return cls(recipe, spec, crop, record["undecided"], record["reasons"])
+
+
+def make_plan(settings: Values, origin: Origin, data: Summary, hardware: Hardware) -> Plan:
+    """Its length is for about the right number of images, until `with_images` is told how many there are."""
+    images = data.to_train_on(settings.get("validation_fraction", Recipe.validation_fraction))
+    name, size = _recipe_name(settings, origin, images), settings.get("image_size") or _image_size(origin, data)
+    values: Values = {"recipe": name, "precision": hardware.precision, "calibrate": True, **recipes.PHOTOS[name]}
+    if max(shape_of(size)) <= THUMBNAIL:
+        values |= {"crop": "shift", **recipes.THUMBNAILS[name]}
+    if origin.weights != "none" or not origin.spec.has_shortcuts:
+        values.pop("zero_init", None)
+    reference = {key: values[key] for key in ("learning_rate", "batch_size")}
+    if name == "finetune":
+        values |= _effort(images)
+    reasons = {"precision": "as asked" if "precision" in settings else hardware.reason}
+    values |= _view(settings, origin, data, name, reasons)
+    values |= _batch(values, settings, images, hardware.devices, size)
+    values |= _rate(values, settings, reference)
+    values |= settings | {"model": origin.spec.name, "weights": origin.weights, "image_size": size}
+    recipe, spec = Recipe(**values), origin.spec
+
+    crop = replace(origin.crop or Crop.default(size), size=size, fit=recipe.fit)
+    undecided = [key for key in _MEASURED if name == "finetune" and key not in settings and key not in reasons]
+    if name == "finetune" and is_checkpoint(origin.weights):  # ImageNet's habit of losing the border is not the data's
+        spec, crop = replace(spec, pools_maximum=True), replace(crop, fraction=1.0)
+    return with_images(Plan(recipe, spec, crop, undecided, reasons), settings, images)
+
+
+def _recipe_name(settings: Values, origin: Origin, images: int) -> str:
+    pretrained = origin.weights != "none"
+    name: str = settings.get("recipe") or ("finetune" if pretrained else "modern" if images >= 200_000 else "fast")
+    if name == "finetune" and not pretrained:
+        raise UserError("the finetune recipe needs pretrained weights; received weights='none'")
+    if name != "finetune" and settings.get("unfreeze", "all") != "all":
+        raise UserError(f"unfreeze is a setting of the finetune recipe; received recipe={name!r}")
+    return name
+
+
+def _image_size(origin: Origin, data: Summary) -> Size:
+    if origin.crop and is_checkpoint(origin.weights) and data.shorter_side <= THUMBNAIL:
+        # Thumbnails are enlarged until their details have the scale that the weights know, and no further.
+        return min(max(5 * data.shorter_side // 32 * 32, 128), max(origin.crop.shape))
+    if origin.crop:
+        return origin.crop.size
+    small = origin.spec.image_size <= THUMBNAIL and data.shorter_side <= THUMBNAIL
+    return max(data.shorter_side, 8) if small else origin.spec.image_size
+
+
+def _effort(images: int) -> Values:
+    """Fine-tuning takes more passes over few images, and larger batches of many."""
+    epochs = min(max(round(4 * (700 / images) ** 0.25), 2), 8)
+    return {"epochs": epochs, "batch_size": 16 if images < 4000 else 32 if images < 30_000 else 64}
+
+
+def _view(settings: Values, origin: Origin, data: Summary, recipe: str, reasons: dict[str, str]) -> Values:
+    """What can be said of the fit and the flips without trying them."""
+    values: Values = {}
+    if "fit" in settings:
+        values["fit"] = settings["fit"]
+    elif origin.crop and is_stored_model(origin.weights):
+        values["fit"], reasons["fit"] = origin.crop.fit, "the earlier model has it"
+    elif recipe not in ("finetune", "paper") and not 1 / _WIDE < data.aspect / _aspect(settings) < _WIDE:
+        values["fit"], reasons["fit"] = "stretch", "the images are so long that a centre crop would lose much of them"
+    if values.get("fit", "centre") != "centre" and recipe != "finetune":
+        values["min_area"] = 0.8
+    sided = [name for name in data.class_names if re.search(r"(?<![a-z])(left|right)(?![a-z])", name.lower())]
+    if len(sided) > 1 and "flip" not in settings:
+        values["flip"], reasons["flip"] = "none", f"a mirror would turn {sided[0]!r} into another class"
+    return values
+
+
+def _aspect(settings: Values) -> float:
+    height, width = shape_of(settings.get("image_size", 1))
+    return width / height
+
+
+def _batch(values: Values, settings: Values, images: int, devices: int, size: Size) -> Values:
+    unit = devices * settings.get("accumulate", 1)
+    few = 2 ** int(math.log2(max(images // 8, 8)))  # leaves a small dataset several steps in each epoch
+    batch = settings.get("batch_size") or math.ceil(min(values["batch_size"], few) / unit) * unit
+    if batch % unit:
+        raise UserError(f"batch_size must be a multiple of {unit}, the devices times accumulate; received {batch}")
+    share, fits = batch // devices, max(_IMAGES_PER_DEVICE * 224**2 // math.prod(shape_of(size)), 8)
+    parts = next(n for n in range(1, share + 1) if share % n == 0 and (share // n <= fits or n == share))
+    return {"batch_size": batch, "accumulate": parts if share // parts >= 8 else 1}  # BatchNorm needs that many
+
+
+def _rate(values: Values, settings: Values, reference: Values) -> Values:
+    """`reference` has the recipe's rate, and the batch that it is for."""
+    own, optimizer = values.get("optimizer", "sgd"), settings.get("optimizer", values.get("optimizer", "sgd"))
+    changed: Values = {}
+    if recipes.OPTIMIZERS[optimizer] != recipes.OPTIMIZERS[own]:  # the recipe's rate would mean something else
+        reference = recipes.OPTIMIZERS[optimizer]
+        changed = {key: reference.get(key, recipes.SETTINGS[key].default) for key in ("weight_decay", "sgd_rate_ratio")}
+    # Linear for SGD (arXiv 1706.02677); the square root for optimisers that normalise their updates.
+    factor = (values["batch_size"] / reference["batch_size"]) ** (1 if optimizer in ("sgd", "nesterov") else 0.5)
+    return changed | {"learning_rate": round(reference["learning_rate"] * factor, 10)}
+
+
+def with_images(plan: Plan, settings: Values, images: int) -> Plan:
+    """The plan with the steps, and what depends on them, for this many training images."""
+    recipe, spec = plan.recipe, plan.spec
+    per_epoch = math.ceil(images / recipe.batch_size)
+    steps = settings.get("steps") or recipe.epochs * per_epoch
+    values: Values = {"steps": steps, "epochs": math.ceil(steps / per_epoch)}
+    if recipe.recipe == "fast" and "shift" not in settings and values["epochs"] <= 4:
+        values["shift"] = 1  # too short a run to overfit
+    if recipe.recipe == "paper" and "warmup" not in settings:
+        # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too. So do
+        # shallower ResNets: their sums grow with depth, and at 56 layers the full rate costs several epochs.
+        deep = spec.family == "cifar" and spec.depth > (20 if spec.has_shortcuts else 109)
+        table = recipes.THUMBNAILS if max(plan.crop.shape) <= THUMBNAIL else recipes.PHOTOS
+        large = recipe.batch_size > table["paper"]["batch_size"]
+        values["warmup"] = min(max(400, 5 * per_epoch * large) / steps, 0.2) if deep or large else 0.0
+    return replace(plan, recipe=replace(recipe, **values))
