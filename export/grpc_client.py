@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import grpc
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
+AT_ONCE = 32  # images in a request; a server that batches refuses more than its max_batch_size
 
-def classify(address: str, model: str, images: list[bytes], timeout: float = 60) -> list[dict[str, Any]]:
-    """The `labels` and `scores` of each image."""
+
+def _request(address: str, model: str, images: list[bytes], timeout: float) -> list[dict[str, Any]]:
     request = predict_pb2.PredictRequest()
     request.model_spec.name = model
     request.inputs["image_bytes"].CopyFrom(tf.make_tensor_proto(images))
@@ -20,6 +22,21 @@ def classify(address: str, model: str, images: list[bytes], timeout: float = 60)
         outputs = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout).outputs
     rows = zip(tf.make_ndarray(outputs["labels"]), tf.make_ndarray(outputs["scores"]), strict=True)
     return [{"labels": [label.decode() for label in labels], "scores": scores.tolist()} for labels, scores in rows]
+
+
+def classify(address: str, model: str, images: list[bytes], timeout: float = 60) -> list[dict[str, Any]]:
+    """The `labels` and `scores` of each image, or the `error` for which the server refused it."""
+    found = []
+    for part in (images[i : i + AT_ONCE] for i in range(0, len(images), AT_ONCE)):
+        try:
+            found += _request(address, model, part, timeout)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.INVALID_ARGUMENT:
+                raise
+            if len(images) == 1:
+                return [{"error": error.details()}]
+            found += [classify(address, model, [image], timeout)[0] for image in part]  # one bad image fails all
+    return found
 
 
 def main() -> None:
@@ -34,8 +51,12 @@ def main() -> None:
         raise SystemExit(f"error: {error.code().name}: {error.details()}") from None
     except OSError as error:
         raise SystemExit(f"error: {error}") from None
-    for path, prediction in zip(args.images, predictions, strict=True):
-        print(json.dumps({"path": str(path), **prediction}))
+    for path, found in zip(args.images, predictions, strict=True):
+        if "error" in found:
+            print(f"error: {path}: {found['error']}", file=sys.stderr)
+        else:
+            print(json.dumps({"path": str(path), "labels": found["labels"], "scores": found["scores"]}))
+    sys.exit(any("error" in found for found in predictions))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 import os
+import random
+import sys
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import helpers
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ["NO_GCE_CHECK"] = "true"
+os.environ |= {"NO_GCE_CHECK": "true", "ORT_DISABLE_TELEMETRY": "1"}
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -17,6 +20,15 @@ settings.load_profile("quick")
 def cache(tmp_path_factory):
     os.environ["KERAS_RESNET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Keras draws the seed of each initializer from Python's generator."""
+    random.seed(0)
+    np.random.seed(0)
+    if "keras" in sys.modules:
+        sys.modules["keras"].utils.set_random_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -41,3 +53,11 @@ def exported(run, photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports") / "export"
     keras_resnet.export(run, folder, photos)
     return folder
+
+
+@pytest.fixture(scope="session")
+def held_out(run):
+    """How many of the photos the run was not trained on."""
+    import keras_resnet
+
+    return keras_resnet.read_run(run)["data"]["sizes"]["validation"]

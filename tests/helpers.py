@@ -44,12 +44,45 @@ def write_classes(folder, count, classes=COLOURS, start=0, size=(40, 32)):
     return folder
 
 
+def texture(seed, size=(96, 72)):
+    """An image with detail, which is no near-copy of any other."""
+    random = np.random.default_rng(seed)
+    scales = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (6, 12, 24))
+    layers = [np.asarray(scale.resize(size, Image.Resampling.BICUBIC)) for scale in scales]
+    return Image.fromarray(np.mean(layers, 0).astype(np.uint8))
+
+
+def tree(folder, *names):
+    """A different image under each name."""
+    for i, name in enumerate(names):
+        write(folder / name, encode(texture(i, (40, 32)), "PNG" if name.endswith(".png") else "JPEG"))
+    return folder
+
+
+def write_tagged(folder, count):
+    """Images with a bar of the colour of each of their tags, and labels.csv. Returns the tags of each file."""
+    random, tags = np.random.default_rng(0), {}
+    for i in range(count):
+        pixels, having = np.asarray(texture(i, (30, 30))) // 2 + 64, random.random(3) < (0.5, 0.4, 0.3)
+        for place, colour in enumerate(COLOURS.values()):
+            pixels[10 * place + 2 : 10 * place + 8] = colour if having[place] else pixels[10 * place + 2]
+        write(folder / f"{i}.png", encode(Image.fromarray(pixels), "PNG"))
+        tags[f"{i}.png"] = [name for name, has in zip(COLOURS, having, strict=True) if has]
+    write(folder / "labels.csv", "file,tags\n" + "".join(f"{name},{' '.join(own)}\n" for name, own in tags.items()))
+    return tags
+
+
+def snapshot(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
+
+
 def labels_of(data):
-    """{file name: (split, class id)}"""
+    """{file name: (split, class id or tags)}"""
     return {
-        name.rpartition("/")[2]: (title, data.class_ids[label])
+        name.rpartition("/")[2]: (title, " ".join(data.class_ids[i] for i in np.flatnonzero(targets)))
         for title, split in data.splits.items()
-        for name, label in zip(split.names, split.labels, strict=True)
+        for name, targets in zip(split.names, split.targets(), strict=True)
     }
 
 

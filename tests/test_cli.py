@@ -2,28 +2,30 @@ import json
 
 import pytest
 
+from keras_resnet import open_dataset
 from tests.helpers import cli, python, write
 
 
-def test_help_and_tflite_prediction_import_no_tensorflow(exported, photos):
+@pytest.mark.parametrize("artifact", ["tflite/int8.tflite", "onnx/int8.onnx", "."])
+def test_help_and_exported_files_need_no_tensorflow(artifact, exported, photos, held_out):
     code = "from keras_resnet.cli import main; main()"
     assert "--learning-rate" in python(code, "train", "--help", without=["tensorflow", "keras"])
-    output = python(
-        code, "predict", exported / "tflite/int8.tflite", photos / "red", "--json", without=["tensorflow", "keras"]
-    )
+    output = python(code, "predict", exported / artifact, photos / "red", "--json", without=["tensorflow", "keras"])
     assert [json.loads(line)["labels"][0] for line in output.splitlines()] == ["red"] * 30
+    output = python(code, "evaluate", exported / artifact, "--data", photos, "--json", without=["tensorflow", "keras"])
+    assert json.loads(output)["count"] == held_out
 
 
-def test_evaluate_is_quiet(run, photos):
+def test_evaluate_is_quiet(run, photos, held_out):
     done = cli("evaluate", run, "--data", photos, "--json")
-    assert json.loads(done.stdout).items() >= {"count": 9, "top1": 1.0, "top5": 1.0}.items()
+    assert json.loads(done.stdout).items() >= {"count": held_out, "top1": 1.0, "balanced": 1.0}.items()
     assert all(line.startswith("Evaluating") for line in done.stderr.splitlines())
 
 
 def test_prepare_reports_counts(photos, tmp_path):
-    assert cli("prepare", photos, "--out", tmp_path / "out", "--validation_fraction=0.2").stdout.splitlines()[
-        1
-    ].split() == ["blue", "24", "6"]
+    output = cli("prepare", photos, "--out", tmp_path / "out", "--validation_fraction=0.2").stdout
+    counts = open_dataset(photos, validation_fraction=0.2).class_counts()["blue"]
+    assert output.splitlines()[1].split() == ["blue", str(30 - counts["validation"]), str(counts["validation"])]
 
 
 def test_predict_goes_on_past_a_broken_file_and_draws_heat_maps(run, photos, tmp_path):
@@ -59,5 +61,5 @@ def test_a_mistake_gets_one_line(arguments, message, photos, tmp_path):
 
 def test_models_lists_costs_and_weights():
     rows = {name: rest for name, *rest in map(str.split, cli("models").stdout.splitlines())}
-    assert rows["resnet18"] == ["224", "11,689,512", "1.81e9", "a1_in1k", "(71.5%)"]
+    assert rows["resnet18"] == ["224", "11,689,512", "1.81e9", "a1_in1k", "(71.5%),", "tv_in1k", "(69.8%)"]
     assert rows["resnet1202"][:2] == ["32", "19,421,274"]

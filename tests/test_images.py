@@ -87,3 +87,14 @@ def test_crop_is_resize_then_centre_crop(width, height, fraction, interpolation)
     left, top = (round((length - 32) / 2) for length in size)
     expected = image.resize(size, Image.Resampling[interpolation.upper()]).crop((left, top, left + 32, top + 32))
     assert np.abs(Crop(32, fraction, interpolation).apply(image) - np.asarray(expected, int)).max() <= 1
+
+
+@given(st.integers(1, 200), st.integers(1, 200))
+def test_stretch_and_pad_show_the_whole_image(width, height):
+    image = picture(0, (width, height))
+    np.testing.assert_array_equal(Crop((24, 40), fit="stretch").apply(image), image.resize((40, 24), 2))
+    padded = Crop((24, 40), fit="pad").apply(Image.new("RGB", image.size, "white"))
+    left, top, right, bottom = Image.fromarray(padded[..., 0] == 255).getbbox()
+    scale = min(40 / width, 24 / height)
+    np.testing.assert_allclose([right - left, bottom - top], [width * scale, height * scale], atol=1)
+    assert abs(left + right - 40) <= 1 and abs(top + bottom - 24) <= 1 and set(padded.flat) <= {128, 255}

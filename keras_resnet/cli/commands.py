@@ -115,9 +115,7 @@ def embed(model: str, images: list[str], out: str, **options: Any) -> int:
 
 def audit(**options: Any) -> None:
     counts = Counter(finding.problem for finding in keras_resnet.audit(**options))
-    print(
-        f"{counts['label']:,} doubtful labels, {counts['duplicate']:,} copies and near-copies, {counts['outlier']:,} outliers"
-    )
+    print("{label:,} doubtful labels, {duplicate:,} copies and near-copies, {outlier:,} outliers".format_map(counts))
     say(f"Pictures: {Path(options['out']) / 'audit.html'}")
 
 

@@ -129,7 +129,7 @@ class Dataset:
             yield f"Near-copies and groups: {joined:,} images, in {np.sum(groups > 1):,} groups that we never divide"
         for name in self.splits:
             if near := int(self.near_training(name).sum()):
-                yield f"{near:,} of the {name} images have a near-copy, or one of their group, among the training images"
+                yield f"{near:,} of the {name} images have a near-copy, or one of their group, in training"
         yield from remarks.lines(self.remarks, examples)
 
     def class_counts(self) -> dict[str, dict[str, int]]:

@@ -1,1 +1,1 @@
-"""Exports: SavedModel, TFLite, their metadata, and the proof that they answer as the model does."""
+"""Exports: SavedModel, TFLite, ONNX, their metadata, and the proof that they answer as the model does."""

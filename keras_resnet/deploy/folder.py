@@ -87,7 +87,8 @@ class ExportFolder:
         both = report["sha256"] | {f"earlier {i}": digest for i, digest in enumerate(old.values())}
         self._write(report | {"sha256": both} | ({} if adds else {"model_digest": None}))
         with ExitStack() as undo:
-            undo.callback(lambda: earlier and self._write(earlier))
+            if earlier:
+                undo.callback(self._write, earlier)
             for name in [] if adds else [*self._replaceable(), *self._files(["held_out.json"])]:
                 undo.callback(
                     (self.path / name).replace(drafts / f"earlier-{name.replace('/', '-')}").replace, self.path / name

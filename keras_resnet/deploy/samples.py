@@ -37,7 +37,7 @@ def choose_samples(description: Description, choice: Choice, count: int, with_ra
     all_seen = not len(dataset.splits[name])
     split, name = (choice.left_out, "training") if all_seen else (dataset.splits[name], name)
     assert split
-    rows, for_ranges = _spread(split), []
+    rows, for_ranges = _spread(split), list[np.ndarray]()
     if with_ranges and name in ("validation", "test") and len(dataset.splits.get("train", ())):
         training = dataset.splits["train"]
         for_ranges, _ = _load(training, _spread(training)[:RANGE_IMAGES], crop)

@@ -73,7 +73,7 @@ class Verifier:
         ).headline
 
     def _agreement(self, found: np.ndarray) -> float:
-        """The share of the images with the same best class or, with several labels, of the chosen tags that both have."""
+        """The share of the images with the same best class or, with tags, of the chosen ones that both have."""
         if self.description.task == MULTI_LABEL:
             ours, theirs = self.description.chosen(found), self.description.chosen(self.expected)
             differ = (ours != theirs) & (np.abs(found - self.expected) > 10 * _TIE)

@@ -92,8 +92,8 @@ def upright(value: Any, deep: bool) -> Image.Image:
 
 def lossless(image: Image.Image) -> bytes:
     """An upright image as a file that is quick to write and loses nothing."""
-    buffer, kept = io.BytesIO(), {key: image.info[key] for key in ("transparency",) if key in image.info}
-    image.info = kept if is_deep(image) else {}
+    buffer = io.BytesIO()
+    image.info = {key: value for key, value in image.info.items() if key == "transparency" and is_deep(image)}
     if image.mode in ("RGB", "I;16"):
         image.save(buffer, "PNG", compress_level=1)
     else:

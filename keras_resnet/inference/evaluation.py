@@ -36,7 +36,7 @@ def evaluate(
 ) -> Evaluation:
     """Scores `model` on the validation split of `data`, else on its test split, or on the one named.
 
-    Images that the model was trained on are left out, unless `split` is "train". A source without splits is scored whole.
+    Images that the model was trained on are left out, unless `split` is "train". Without splits, all others count.
 
     Args:
         views: "centre", or the paper's "ten-crop" or "multi-scale" testing.

@@ -117,7 +117,7 @@ class Folded:
         return self._unfolded(operation, kind, *_tensors((args, kwargs)))
 
     def _unfolded(self, operation: keras.Operation, kind: type | None, args: Any, kwargs: Any) -> Any:
-        x = args[0] if args else None
+        x: Any = args[0] if args else None
         if self.watch:
             self.watch(operation, x)
         if kind is layers.Dense and x.shape.rank == 2:
@@ -145,9 +145,11 @@ class Folded:
         padding: Any = layer.padding.upper()
         if padding == "VALID" and not self.for_lite:
             x, widths = (x.inner, x.widths) if isinstance(x, _Padding) else (x, _NO_PADDING)
-            padding = [[0, 0], *map(list, widths), [0, 0]]
+            pointwise = layer.kernel_size == (1, 1) and not np.any(widths)
+            padding = "SAME" if pointwise else [[0, 0], *map(list, widths), [0, 0]]
         x, weights = tf.cast(_tensors(x), self.dtype), _as_operand(kernel, self.dtype)
-        dense = partial(tf.nn.conv2d, strides=layer.strides, padding=padding, dilations=layer.dilation_rate)
+        convolution = kernels.with_fast_gradients if self.learns else tf.nn.conv2d
+        dense = partial(convolution, strides=layer.strides, padding=padding, dilations=layer.dilation_rate)
         y = dense(x, weights) if self.for_lite else kernels.grouped(dense, x, weights)
         return tf.nn.bias_add(y, _as_operand(bias, self.dtype))
 

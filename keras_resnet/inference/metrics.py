@@ -70,7 +70,7 @@ class Evaluation(ABC):
         }
         return {
             self.class_ids[i]: {name: float(column[i]) for name, column in columns.items()} | {"count": int(having[i])}
-            for i in np.flatnonzero(having + given)
+            for i in np.flatnonzero(having + given).tolist()
         }
 
     def subset(self, keep: np.ndarray) -> Self:
@@ -79,7 +79,7 @@ class Evaluation(ABC):
     def summary(self) -> dict[str, Any]:
         found = {"count": self.count, **self._figures(), "loss": self.loss, "split": self.split}
         found |= {"skipped": self.skipped, "seen": self.seen, "near_copies": int(self.near_training.sum())}
-        if 0 < found["near_copies"] < self.count:  # type: ignore[operator]
+        if 0 < found["near_copies"] < self.count:
             apart = self.subset(~self.near_training)
             found["without_near_copies"] = {"count": apart.count, **apart._figures()}
         return found | {"classes": self.classes}
@@ -198,7 +198,7 @@ class TagEvaluation(Evaluation):
     @property
     def classes(self) -> dict[str, dict[str, float]]:
         found, precisions = super().classes, self._average_precisions(np.ones(self.count))
-        for tag, precision in zip(np.flatnonzero(self.targets.any(0)), precisions.tolist(), strict=True):
+        for tag, precision in zip(np.flatnonzero(self.targets.any(0)).tolist(), precisions.tolist(), strict=True):
             found[self.class_ids[tag]]["average_precision"] = precision
         return found
 
@@ -230,7 +230,7 @@ def evaluation_of(
             columns |= _of_one_label(targets.argmax(1), probabilities)
         parts.append(columns)
     facts = {name: fact() if callable(fact) else fact for name, fact in facts.items()}
-    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    arrays: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     kind = TagEvaluation if task == MULTI_LABEL else ClassEvaluation
     return kind(class_ids=description.class_ids or description.class_names, **arrays, **facts)
 

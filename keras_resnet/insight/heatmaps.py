@@ -55,7 +55,7 @@ def heat_function(classifier: Network) -> Callable[[np.ndarray, int], np.ndarray
         return tf.reduce_sum(maps[-1] * tf.reduce_mean(gradient, (1, 2), keepdims=True), -1)[0]
 
     def heat(pixels: np.ndarray, number: int) -> np.ndarray:
-        positive = np.maximum(evidence(pixels, np.int32(number)[...]).numpy(), 0)
+        positive = np.maximum(evidence(pixels, np.array(number, np.int32)).numpy(), 0)
         return positive / (positive.max() or 1)
 
     return heat

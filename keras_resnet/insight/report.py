@@ -68,7 +68,10 @@ def _kept(record: Row) -> str:
     if kept == last["phase"]:
         more = "" if kept == "head" else f", to its last epoch, {last['epoch']}"
         return f"The model is the pretrained network after training {_PHASES[kept]}{more}."
-    return f"The model is the pretrained network with a new head. Training {_PHASES[last['phase']]} did clearly worse, and was discarded: the curves after their first point are of that."
+    return (
+        f"The model is the pretrained network with a new head. Training {_PHASES[last['phase']]} did clearly worse, "
+        "and was discarded: the curves after their first point are of that."
+    )
 
 
 def _training_images(batches: TrainingBatches, names: list[str]) -> list[Row]:

@@ -34,12 +34,11 @@ def _alarms(scores: np.ndarray, having: np.ndarray) -> list[Alarm]:
 
 
 def alarms(scored: Evaluation, names: list[str]) -> dict[str, list[Alarm]]:
-    """By what is looked for: the rarer of two classes, all but a class that has most images, a rare class, or rare tags."""
+    """By what is looked for: the rarer of two classes, all but the main class, a rare class, or rare tags."""
     found = {}
     if isinstance(scored, TagEvaluation):
-        for tag in np.argsort(scored.targets.sum(0), kind="stable")[-np.count_nonzero(scored.targets.any(0)) :][
-            :_MAX_TAGS
-        ]:
+        counts = scored.targets.sum(0)
+        for tag in sorted(np.flatnonzero(counts), key=counts.__getitem__)[:_MAX_TAGS]:
             found[names[tag]] = _alarms(scored.probabilities[:, tag], scored.targets[:, tag])
     elif isinstance(scored, ClassEvaluation) and scored.probabilities.shape[1]:
         counts = np.bincount(scored.labels, minlength=len(names))

@@ -6,6 +6,7 @@ from typing import Any
 from keras_resnet.inference.metrics import TOP5_CLASSES, headline_of
 
 Summary = dict[str, Any]
+_USUAL_IMAGES = 5  # imaginary ones of each class, that score as the whole split does
 _RARE = 3  # times fewer images than the commonest class has
 _NEGLECT = 0.1  # by which the balanced accuracy trails the plain one
 
@@ -21,14 +22,16 @@ def _with_interval(summary: Summary) -> str:
 
 
 def weakest(summary: Summary) -> tuple[str, dict[str, float]] | None:
-    """The class that is found least often, unless all are always found."""
+    """The class that is found least often, unless all are always found. One miss of one image counts for little."""
     key = "recall" if "top1" in summary else "f1"
-    name, figures = min(
-        ((n, f) for n, f in summary["classes"].items() if f["count"]),
-        key=lambda item: item[1][key],
-        default=("", {key: 1}),
-    )
-    return (name, figures) if figures[key] < 1 else None
+    usual = summary["top1" if "top1" in summary else "f1"]
+    missed = {name: found for name, found in summary["classes"].items() if found["count"] and found[key] < 1}
+
+    def likely(name: str) -> float:
+        count = missed[name]["count"]
+        return float((count * missed[name][key] + _USUAL_IMAGES * usual) / (count + _USUAL_IMAGES))
+
+    return (name := min(missed, key=likely), missed[name]) if missed else None
 
 
 def lines(summary: Summary, classes: int) -> Iterator[str]:
@@ -40,9 +43,10 @@ def lines(summary: Summary, classes: int) -> Iterator[str]:
         return
     yield f"{_with_interval(summary)}{top5} on {basis} ({summary['split']})"
     if "top1" in summary:
-        yield f"  balanced accuracy {summary['balanced']:.1%}; always naming the commonest class scores {summary['baseline']:.1%}"
+        told = "  balanced accuracy {balanced:.1%}; always naming the commonest class scores {baseline:.1%}"
     else:
-        yield f"  F1 {summary['f1']:.1%}; giving all images the same scores has a mean average precision of {summary['baseline']:.1%}"
+        told = "  F1 {f1:.1%}; the same scores for all images have a mean average precision of {baseline:.1%}"
+    yield told.format_map(summary)
     if found := weakest(summary):
         yield f"  weakest: {found[0]!r}, found in {found[1]['recall']:.0%} of its {found[1]['count']:,} images"
     if apart := summary.get("without_near_copies"):

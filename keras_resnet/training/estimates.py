@@ -19,18 +19,15 @@ def sharpened(held_out: ClassEvaluation, heads: ClassEvaluation, own_rows: np.nd
     # The slope is fixed beforehand, since one that is fitted to these few images would add their noise again.
     slope = 0.6
     top1 = float(np.clip(right.mean() + slope * (heads.top1 - theirs.mean()), 0, 1))
-    share = held_out.count / heads.count
-    left = intervals.variance_of_mean(right - slope * theirs, held_out.groups)
-    plain = intervals.variance_of_mean(right, held_out.groups)
-    gain = float(np.clip(plain / ((1 - share) * left + share * plain + 1e-12), 1, 2))
-    count = gain * intervals.effective_count(right, held_out.groups)
+    # Where the correction is large the draw was unusual, so the interval reaches as far as either figure's would.
+    low, high = intervals.of_share(top1, intervals.effective_count(right, held_out.groups), held_out.choices)
     balanced = held_out.balanced + slope * (heads.balanced - heads.subset(own_rows).balanced)
     return {
         "top1": top1,
         "top5": max(held_out.top5, top1),
         "balanced": float(np.clip(balanced, 0, 1)),
         "baseline": heads.baseline,
-        "interval": intervals.of_share(top1, count, held_out.choices),
+        "interval": [min(low, held_out.interval[0]), max(high, held_out.interval[1])],
         "held_out_top1": held_out.top1,
         "method": f"{held_out.count:,} held-out images, corrected by cross-validation on all {heads.count:,}",
     }

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_resnet.data.split import Split
 from keras_resnet.inference.description import Description
 from keras_resnet.inference.features import features_of
 from keras_resnet.inference.head import CrossValidation, Head, Problem
@@ -82,7 +83,7 @@ def _first_layer(network: keras.Model, phase: str) -> str | None:
 
 
 def _clearly_worse(row: Row, head: Row, job: Job) -> bool:
-    """By more than luck explains. A closer call by so few images would be a coin toss, and would flatter the estimate."""
+    """By more than luck explains. A closer call on so few images is a coin toss, and would flatter the estimate."""
     if "val_accuracy" not in row:
         return False
     mistakes, of_head = ((1 - one["val_accuracy"]) * len(job.data.split("validation")) for one in (row, head))
@@ -119,7 +120,7 @@ def _fit_heads(network: keras.Model, job: Job, length_given: bool) -> Saved:
     probe = probing.Probe.of(scorer, train, task)
     plan, heads = probing.choose_fit(probe, job.plan)
     heads = heads.with_best_penalty()
-    plan = _choose_phase(plan, heads, len(train), length_given)
+    plan = _choose_phase(plan, heads, train, length_given)
     if plan.recipe.unfreeze != "head":
         plan = probing.choose_augmentation(probe, plan, heads)
 
@@ -164,12 +165,14 @@ def _measures(job: Job, prefix: str, logits: np.ndarray, targets: np.ndarray) ->
     }
 
 
-def _choose_phase(plan: Plan, heads: CrossValidation, images: int, length_given: bool) -> Plan:
+def _choose_phase(plan: Plan, heads: CrossValidation, train: Split, length_given: bool) -> Plan:
     """With a high accuracy and only a handful of mistakes left, a gain could not be told from luck."""
     if plan.recipe.unfreeze != "auto":
         return plan
     accuracy = heads.accuracies().mean()
-    if not length_given and accuracy >= 0.9 and (1 - accuracy) * images < _FEW_MISTAKES:
+    if not length_given and accuracy >= 0.9 and (1 - accuracy) * len(train) < _FEW_MISTAKES:
         reason = f"cross-validated, the head alone scores {accuracy:.1%}; --epochs N trains more anyway"
         return plan.decided({"unfreeze": "head"}, {"unfreeze": reason})
-    return plan.decided({"unfreeze": "all" if images >= _ALL_LAYERS else "late"}, {})
+    if 2 * np.median(np.minimum(train.index["height"], train.index["width"])) <= min(plan.crop.shape):
+        return plan.decided({"unfreeze": "all"}, {"unfreeze": "enlarged images lack the detail that early stages know"})
+    return plan.decided({"unfreeze": "all" if len(train) >= _ALL_LAYERS else "late"}, {})

@@ -37,7 +37,7 @@ class Finished:
 
 
 def finish(network: keras.Model, description: Description, trained: Trained) -> Finished:
-    job, data = trained.job, trained.job.data
+    data = trained.job.data
     unfinished = Classifier(network, description, fixed=True)
     names = [name for name in data.splits if name != "train"] or ["train"]
     familiar = _familiar_sample(data) if "validation" in data.splits else None

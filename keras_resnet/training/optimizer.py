@@ -53,7 +53,7 @@ def _norms(matrices: Any) -> Any:
 
 def _rate_factors(recipe: Recipe, network: keras.Model) -> dict[str, float]:
     """By variable. Early stages hold what all images share, and so have less to learn."""
-    factors, factor, stages = {}, recipe.head_rate_ratio, 0
+    factors, factor, stages = dict[str, float](), recipe.head_rate_ratio, 0
     for layer in reversed(network.layers):
         if is_stage_end(layer):
             factor, stages = recipe.stage_rate_ratio**stages, stages + 1

@@ -41,7 +41,7 @@ def is_checkpoint(weights: str) -> bool:
 def find_origin(settings: dict[str, Any], data: Summary) -> Origin:
     """The user's model and weights where given, else those that suit the data."""
     model, weights = settings.get("model"), settings.get("weights")
-    options = {name: settings.get(name) for name in ("shortcut", "span")}
+    options: dict[str, Any] = {name: settings.get(name) for name in ("shortcut", "span")}
     if weights and is_stored_model(weights):
         return _earlier(weights, model, options)
     if model and checkpoints.names_a_checkpoint(model):

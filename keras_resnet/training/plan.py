@@ -75,7 +75,7 @@ def make_plan(settings: Values, origin: Origin, data: Summary, hardware: Hardwar
         values.pop("zero_init", None)
     reference = {key: values[key] for key in ("learning_rate", "batch_size")}
     if name == "finetune":
-        values |= _effort(images)
+        values |= _effort(images, size)
     reasons = {"precision": "as asked" if "precision" in settings else hardware.reason}
     values |= _view(settings, origin, data, name, reasons)
     values |= _batch(values, settings, images, hardware.devices, size)
@@ -103,17 +103,18 @@ def _recipe_name(settings: Values, origin: Origin, images: int) -> str:
 def _image_size(origin: Origin, data: Summary) -> Size:
     if origin.crop and is_checkpoint(origin.weights) and data.shorter_side <= THUMBNAIL:
         # Thumbnails are enlarged until their details have the scale that the weights know, and no further.
-        return min(max(5 * data.shorter_side // 32 * 32, 128), max(origin.crop.shape))
+        return min(max(3 * data.shorter_side // 32 * 32, 128), max(origin.crop.shape))
     if origin.crop:
         return origin.crop.size
     small = origin.spec.image_size <= THUMBNAIL and data.shorter_side <= THUMBNAIL
     return max(data.shorter_side, 8) if small else origin.spec.image_size
 
 
-def _effort(images: int) -> Values:
-    """Fine-tuning takes more passes over few images, and larger batches of many."""
-    epochs = min(max(round(4 * (700 / images) ** 0.25), 2), 8)
-    return {"epochs": epochs, "batch_size": 16 if images < 4000 else 32 if images < 30_000 else 64}
+def _effort(images: int, size: Size) -> Values:
+    """Fine-tuning takes more passes over few or small images, and larger batches of many."""
+    epochs = 4 * (700 / images) ** 0.25 * min(max(224**2 / math.prod(shape_of(size)), 1), 3) ** 0.4
+    batch = 16 if images < 4000 else 32 if images < 30_000 else 64
+    return {"epochs": min(max(round(epochs), 2), 8), "batch_size": batch}
 
 
 def _view(settings: Values, origin: Origin, data: Summary, recipe: str, reasons: dict[str, str]) -> Values:
@@ -151,7 +152,8 @@ def _batch(values: Values, settings: Values, images: int, devices: int, size: Si
 
 def _rate(values: Values, settings: Values, reference: Values) -> Values:
     """`reference` has the recipe's rate, and the batch that it is for."""
-    own, optimizer = values.get("optimizer", "sgd"), settings.get("optimizer", values.get("optimizer", "sgd"))
+    own: str = values.get("optimizer", "sgd")
+    optimizer: str = settings.get("optimizer", own)
     changed: Values = {}
     if recipes.OPTIMIZERS[optimizer] != recipes.OPTIMIZERS[own]:  # the recipe's rate would mean something else
         reference = recipes.OPTIMIZERS[optimizer]

@@ -59,7 +59,8 @@ def choose_fit(probe: Probe, plan: Plan) -> tuple[Plan, CrossValidation]:
     centre = plan.decided({"fit": "centre"}, {})
     of_centre = probe.cross_validated(centre)
     gains = of_whole.losses() - of_centre.losses()
-    scores = f"a head scores {of_centre.accuracies().mean():.1%} on centres and {of_whole.accuracies().mean():.1%} on whole images"
+    on_centres, on_whole = (heads.accuracies().mean() for heads in (of_centre, of_whole))
+    scores = f"a head scores {on_centres:.1%} on centres and {on_whole:.1%} on whole images"
     if gains.mean() > intervals.variance_of_mean(gains, probe.sample.groups) ** 0.5:
         return centre.decided({}, {"fit": scores}), of_centre
     return whole.decided({}, {"fit": f"it shows the edges too; {scores}"}), of_whole

@@ -15,7 +15,7 @@ UNFREEZE = ("auto", "head", "last", "late", "all")
 class Recipe(Augmentation):
     """Everything that decides a run's weights. `plan.make_plan` fills it in.
 
-    The defaults here are plain SGD's. A stored run lacks the settings that came after it, so theirs must change nothing.
+    The defaults here are plain SGD's. A stored run lacks later settings, whose defaults so must change nothing.
     """
 
     recipe: str = setting("paper", "'paper', 'modern', 'fast' or 'finetune'; by default the one that suits the data")

@@ -44,7 +44,7 @@ def is_of_version1(search: dict[str, Any]) -> bool:
 def prepare(
     data: Source, options: SourceOptions, settings: Settings, space: dict[str, list[Any]], stored: Any, folder: Path
 ) -> tuple[Plan, Dataset]:
-    """The first trial's plan, and the one split on which all are judged. No trial's weights have seen its validation."""
+    """The first trial's plan, and the one split that judges all, which no trial's starting weights have seen."""
     first, holder = user_settings.cleaned(settings | {name: values[0] for name, values in space.items()}), Run(folder)
     with examine(data, options) as examined:
         seen = Seen()

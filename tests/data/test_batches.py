@@ -34,7 +34,7 @@ def test_box_distributions():
 @given(st.sampled_from([{"mixup": 1.0}, {"cutmix": 1.0}]), st.integers(0, 999))
 def test_mixed_labels_are_the_share_of_the_pixels(settings, seed):
     pixels = np.stack([np.zeros((16, 16, 3), np.uint8), np.full((16, 16, 3), 255, np.uint8)])
-    mixed, targets = augmentation.mix(Augmentation(**settings), pixels, np.arange(2), 2, np.random.default_rng(seed))
+    mixed, targets = augmentation.mix(Augmentation(**settings), pixels, np.eye(2), np.random.default_rng(seed))
     np.testing.assert_allclose(mixed.mean((1, 2, 3)) / 255, targets[:, 1], atol=0.005)
     np.testing.assert_allclose(targets.sum(1), 1, atol=1e-6)
 
@@ -56,7 +56,8 @@ def test_shift_pads_and_crops():
     assert (moved[:2] == 128).all()
 
 
-def test_tensorflows_fast_path_shows_what_pillow_shows(tmp_path):
+@pytest.mark.parametrize("crop", [Crop(80), Crop((48, 96), fit="stretch"), Crop((80, 64), fit="pad")], ids=repr)
+def test_tensorflows_fast_path_shows_what_pillow_shows(crop, tmp_path):
     large = picture(0, (900, 700))
     kinds = [
         encode(large),
@@ -68,7 +69,8 @@ def test_tensorflows_fast_path_shows_what_pillow_shows(tmp_path):
     kinds += [encode(picture(1, (70, 90))), encode(picture(2).convert("P"), "BMP"), encode(picture(3), "HEIF")]
     for i, data in enumerate(kinds):
         write(tmp_path / str(i) / "x.jpg", data)
-    batches = TrainingBatches(open_dataset(tmp_path, side=1000).split("train"), 8, 8, Crop(80), Augmentation(), 0)
+    split = open_dataset(tmp_path, side=1000, validation_fraction=0).split("train")
+    batches = TrainingBatches(split, 8, crop, Augmentation(flip_vertical=True), 0)
     places = tf.data.Dataset.range(3).map(lambda step: (step, np.int64(0)))
     for step, (pixels, targets) in enumerate(pipeline.feed(batches, places)):
         expected, labels = batches.batch(step)
@@ -77,16 +79,17 @@ def test_tensorflows_fast_path_shows_what_pillow_shows(tmp_path):
 
 
 def test_each_pass_is_a_new_whole_epoch_and_the_seed_repeats_it(photos):
-    data = open_dataset(photos)
+    data = open_dataset(photos, validation_fraction=0)
     batches = data.train_batches(32, 72)
     first, second, again = (
         np.concatenate([labels for _, labels in b]) for b in (batches, batches, data.train_batches(32, 72))
     )
-    assert len(batches) == 3 and np.bincount(first).tolist() == np.bincount(second).tolist() == [27] * 3
+    assert len(batches) == 3 and np.bincount(first).tolist() == np.bincount(second).tolist() == [30] * 3
     assert first.tolist() == again.tolist() != second.tolist()
 
 
 def test_alternate_flips_show_both_sides_in_two_epochs(photos):
-    batches = TrainingBatches(open_dataset(photos).split("train"), 3, 81, Crop(8), Augmentation(flip="alternate"), 0)
-    flipped = [set(rows[flips]) for rows, _, flips in map(batches.plan, (0, 1))]
-    assert flipped[0] ^ flipped[1] == set(range(81))
+    split = open_dataset(photos, validation_fraction=0).split("train")
+    batches = TrainingBatches(split, 90, Crop(8), Augmentation(flip="alternate"), 0)
+    flipped = [set(draw.rows[draw.flips[:, 1]]) for draw in map(batches.plan, (0, 1))]
+    assert flipped[0] ^ flipped[1] == set(range(90))

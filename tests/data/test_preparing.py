@@ -8,42 +8,24 @@ from hypothesis import given, strategies as st
 from PIL import Image
 
 from keras_resnet import UserError, open_dataset, prepare
-from keras_resnet.data.store import preparing
+from keras_resnet.data.store import prepared, shelf
 from keras_resnet.images import decoding as images
 from tests.helpers import encode, labels_of, picture, write, write_classes
 
 
 def test_tensorflow_reads_the_shards(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(preparing, "SHARD_BYTES", 20_000)
-    monkeypatch.setattr(preparing, "_MANY", 10)  # through worker processes
+    monkeypatch.setattr(prepared, "SHARD_BYTES", 20_000)
+    monkeypatch.setattr(shelf, "_MANY", 10)  # through worker processes
     data = prepare(photos, tmp_path / "out")
     shards = sorted(map(str, data.location.glob("train-*.tfrecord")))
     features = [
         tf.train.Example.FromString(record.numpy()).features.feature for record in tf.data.TFRecordDataset(shards)
     ]
-    assert len(shards) > 2 and len(features) == 81
+    assert len(shards) > 2 and len(features) == data.sizes["train"]
     for feature in features:
         name = feature["file_name"].bytes_list.value[0].decode()
         assert feature["image"].bytes_list.value[0] == (photos / name).read_bytes()
         assert data.class_ids[feature["label"].int64_list.value[0]] == name.partition("/")[0]
-
-
-def test_held_out_split_is_stratified_and_seeded(photos):
-    first, other = open_dataset(photos), open_dataset(photos, seed=1)
-    assert np.bincount(first.split().labels).tolist() == [3, 3, 3]
-    assert labels_of(first) != labels_of(other)
-
-
-@given(st.lists(st.integers(1, 4), min_size=2, max_size=6), st.integers(0, 99))
-def test_copies_never_straddle_our_split(tmp_path_factory, copies, seed):
-    folder = tmp_path_factory.mktemp("copies")
-    for i, count in enumerate(copies):
-        for j in range(count):
-            write(folder / "a" / f"{i}-{j}.png", encode(picture(i), ["PNG", "BMP"][j % 2]))
-    data = open_dataset(folder, validation_fraction=0.5, seed=seed)
-    sides = [{name[2] for name in split.names} for split in data.splits.values()]
-    assert len(sides) == 2 and not sides[0] & sides[1]
-    assert data.remarks.get("duplicates", {"count": 0})["count"] == sum(count > 1 for count in copies)
 
 
 def test_leaks_and_broken_files_are_named(tmp_path):
@@ -91,10 +73,8 @@ def test_cache_is_reused_and_never_stale(tmp_path):
 @given(st.integers(120, 700), st.integers(-2, 2) | st.integers(-100, 100), st.integers(1, 8))
 def test_stored_copies_are_upright_small_and_indexed_at_their_size(tmp_path_factory, width, more, orientation):
     folder = tmp_path_factory.mktemp("large")
-    original = write(
-        folder / "in" / "a" / "1.jpg", encode(picture(0, (width, width + more)), orientation=orientation)
-    ).read_bytes()
-    split = prepare(folder / "in", folder / "out", side=64).split("train")
+    original = encode(picture(0, (width, width + more)), orientation=orientation)
+    split = prepare(([original] * 2, ["a", "b"]), folder / "out", side=64).split("train")
     stored, shown = images.open_image(split.read(0)), images.decode(original)
     assert min(stored.size) == min(64, *shown.size) and stored.size == (
         split.index["width"][0],
@@ -102,6 +82,38 @@ def test_stored_copies_are_upright_small_and_indexed_at_their_size(tmp_path_fact
     )
     assert stored.width / stored.height == pytest.approx(shown.width / shown.height, rel=0.01)
     assert np.abs(np.asarray(stored, int) - np.asarray(shown.resize(stored.size, Image.Resampling.BICUBIC))).mean() < 4
+
+
+def test_one_more_photo_is_all_that_is_prepared(tmp_path, monkeypatch):
+    def cached_bytes():
+        return sum(path.stat().st_size for path in open_dataset(tmp_path).location.parent.glob("*.pack"))
+
+    write_classes(tmp_path, 10)
+    before, checked, check_all = cached_bytes(), [], shelf.check_all
+    monkeypatch.setattr(shelf, "check_all", lambda orders: checked.extend(orders) or check_all(orders))
+    added = write(tmp_path / "red" / "new.jpg", encode(picture(77)))
+    (tmp_path / "red" / "red0.jpg").rename(tmp_path / "red" / "renamed.jpg")
+    assert cached_bytes() < 1.1 * before and {os.fsdecode(order.blob.path) for order in checked} == {str(added)}
+
+
+@pytest.mark.parametrize("pattern", ["*.pack", "shelf.npz", "*/train.index", "*/*.json", "*/*.names", "*.*"])
+@pytest.mark.parametrize("zeroed", [False, True])
+def test_a_damaged_cache_is_rebuilt(pattern, zeroed, tmp_path):
+    first = open_dataset(write_classes(tmp_path, 4))
+    images = [first.split("train").read(i) for i in range(first.sizes["train"])]
+    for path in first.location.parent.glob(pattern):
+        path.write_bytes(bytes(path.stat().st_size) if zeroed else path.read_bytes()[:50])
+    again = open_dataset(tmp_path)
+    assert again.digest == first.digest and [again.split("train").read(i) for i in range(len(images))] == images
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(photos, tmp_path, monkeypatch):
+    """It may be a mount point or the working directory, and on Windows no rename replaces a folder."""
+    monkeypatch.chdir(tmp_path)
+    inode = tmp_path.stat().st_ino
+    sizes = prepare(photos, ".").sizes
+    assert tmp_path.stat().st_ino == inode and open_dataset(".").sizes == sizes
+    assert not [path for path in tmp_path.iterdir() if path.name.startswith(".")]
 
 
 def test_larger_crops_get_larger_copies(tmp_path):

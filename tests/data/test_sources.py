@@ -11,17 +11,11 @@ import tensorflow as tf
 
 from keras_resnet import UserError, open_dataset, prepare
 from keras_resnet.support import imagenet
-from tests.helpers import encode, labels_of, picture, write, write_classes
+from tests.helpers import encode, labels_of, picture, texture, tree, write, write_classes
 
 
-def read(source):
-    return open_dataset(source, validation_fraction=0)
-
-
-def tree(folder, *names):
-    for i, name in enumerate(names):
-        write(folder / name, encode(picture(i)))
-    return folder
+def read(source, **options):
+    return open_dataset(source, validation_fraction=0, **options)
 
 
 @pytest.mark.parametrize(
@@ -93,62 +87,39 @@ def test_members_are_never_written_under_their_names(tmp_path):
     assert not list(tmp_path.rglob("*.jpg"))
 
 
-TABLES = {
-    "clean": "file,label\n1.jpg,cat\n2.jpg,dog\n3.jpg,cat\n",
-    "excel": "\ufeffFile Name;Class\r\n1.jpg;cat\r\n;\r\n\r\n2.jpg; dog \r\n3.jpg;cat\r\n",
-    "title": "Pets of 2026,,\nExported on Monday\n\nid,breed,weight\n1,cat,3\n2,dog,1\n3,cat,2\n",
-    "windows paths": "label\tpath\ncat\tC:\\Users\\me\\pics\\1.JPG\ndog\timages\\2.jpg\ncat\t.\\images\\3.jpg\n",
-    "no header": "images/1.jpg cat\nimages/2.jpg dog\nimages/3.jpg cat\n",
-    "pandas index": ",image,animal\n1,2.jpg,dog\n2,3.jpg,cat\n3,1.jpg,cat\n",
-    "index and bare names": ",id,label\n1,2,dog\n2,3,cat\n3,1,cat\n",
-    "title, index and bare names": "Pets,,\n,id,label\n1,2,dog\n2,3,cat\n3,1,cat\n",
-    "R": '"file","label"\n"1","3.jpg","cat"\n"2","2.jpg","dog"\n"3","1.jpg","cat"\n',
-    "footer": '"file","label"\n"1.jpg","cat"\n"2.jpg","dog"\n"3.jpg","cat"\nThree in all\n',
-}
-
-
-@pytest.mark.parametrize("form", TABLES)
-def test_tables(form, tmp_path):
-    table = write(tree(tmp_path, "images/1.jpg", "images/2.jpg", "images/3.jpg") / "labels.csv", TABLES[form])
-    expected = {"1.jpg": ("train", "cat"), "2.jpg": ("train", "dog"), "3.jpg": ("train", "cat")}
-    assert labels_of(read(tmp_path)) == labels_of(read(table)) == expected
-
-
-def test_a_table_for_each_split(tmp_path):
-    tree(tmp_path, "train/1.jpg", "train/2.jpg", "valid/1.jpg", "test/9.jpg")
-    write(tmp_path / "train.csv", "id,label\n1,1\n2,2\n")
-    write(tmp_path / "valid.csv", "id,label\n1,2\n")
-    write(tmp_path / "sample_submission.csv", "id,label\n9,1\n")
-    data = read(tmp_path)
-    assert (data.sizes, data.split().names, data.split().labels.tolist()) == (
-        {"train": 2, "validation": 1},
-        ["valid/1.jpg"],
-        [1],
-    )
-
-
-def test_class_folders_win_over_a_table_of_other_things(tmp_path):
-    write(tree(tmp_path, "a/1.jpg", "b/2.jpg") / "credits.csv", "file,photographer\n1.jpg,X\n2.jpg,Y\n")
-    assert read(tmp_path).class_ids == ("a", "b")
-
-
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("names", "exclude", "message"),
     [
-        ("file,colour,kind\n1.jpg,red,cat\n2.jpg,red,dog\n", "call one of them 'label'"),
-        ("file,label\n1.jpg,cat\n1.jpg,dog\n", "line 2 and 'dog' in labels.csv, line 3"),
-        ("file,label,split\n1.jpg,cat,0\n2.jpg,dog,1\n", "line 2: the split must be"),
-        ("id,image,label\n1,2,cat\n2,1,dog\n", "columns 1 and 2 could both"),
-        ("file,label\n1.jpg,cat\n2.jpg,Cat\n", "'Cat', 'cat' differ only"),
-        ("file,label\n1.jpg,cat, black\n2.jpg,dog\n", "line 2 has more cells"),
-        ("file,label\n1.jpg,caf\xe9\n2.jpg,dog\n".encode("latin-1"), "not UTF-8"),
-        ("file,label\n1.jpg,cat\n7.jpg,dog\n8.jpg,dog\n", "7.jpg: no such image"),
+        (["a/1.jpg", "b/2.jpg", "test/3.jpg"], "test", "either 'test' is a class"),
+        (["train/x/1.jpg", "train/y/2.jpg", "bus/x/3.jpg", "car/4.jpg"], ["bus", "car"], "either 'train' is a split"),
+        (["a/1.jpg", "b/2.jpg", "images/3.jpg"], "images", "either 'images' is a class"),
     ],
 )
-def test_ambiguous_tables(text, message, tmp_path):
-    write(tree(tmp_path, "1.jpg", "2.jpg") / "labels.csv", text)
-    with pytest.raises(UserError, match=message):
-        read(tmp_path)
+def test_folders_with_two_readings_stop_until_a_flag_settles_it(names, exclude, message, tmp_path):
+    with pytest.raises(UserError, match=f"{message}.*--exclude"):
+        read(tree(tmp_path, *names))
+    assert read(tmp_path, exclude=exclude).sizes == {"train": 2}
+
+
+@pytest.mark.parametrize("names", [["images/1.jpg", "images/2.jpg"], ["1.jpg", "2.jpg"], ["train/a/1.jpg"]])
+def test_one_class_is_an_error(names, tmp_path):
+    with pytest.raises(UserError, match="one folder for each class"):
+        read(tree(tmp_path, *names))
+
+
+@pytest.mark.parametrize("mask", ["{}/Imgs/{}.png", "{}/Imgs/{}_mask.png", "{}/masks/{}.png"])
+def test_masks_beside_the_photos_are_passed_over_with_a_line(mask, tmp_path, capsys):
+    for i, name in enumerate("aabb"):
+        write(tmp_path / name / ("images" if "masks" in mask else "Imgs") / f"{i}.jpg", encode(texture(i)))
+        write(tmp_path / mask.format(name, i), encode(texture(i).convert("L").point(lambda v: 255 * (v > 150)), "PNG"))
+    assert labels_of(read(tmp_path)) == {f"{i}.jpg": ("train", name) for i, name in enumerate("aabb")}
+    assert "masks of the photos beside them: 4" in capsys.readouterr().err
+
+
+def test_folder_names_that_look_alike(tmp_path):
+    persian = "\u0645\u06cc\u200c\u0631\u0648\u0645"
+    data = read(tree(tmp_path, "a/1.jpg", "A/2.jpg", f"{persian}/3.jpg", "cat/4.jpg", "cat /5.jpg", "\u200bcat/6.jpg"))
+    assert data.class_ids == ("A", "a", "cat", persian) and data.remarks["spellings"]["count"] == 1
 
 
 def tar_of(members, mode="w"):
@@ -188,6 +159,11 @@ def test_ilsvrc_archives(tmp_path):
     (tmp_path / "ILSVRC2012_devkit_t12.tar.gz").unlink()
     with pytest.raises(UserError, match="devkit"):
         read(tmp_path)
+
+
+def test_torchvisions_folder_is_read_once(tmp_path):
+    names = ("train/n01440764/a.JPEG", "train/n01751748/b.JPEG", "val/n01440764/ILSVRC2012_val_00000002.JPEG")
+    assert read(tree(write_ilsvrc(tmp_path), *names)).sizes == {"train": 2, "validation": 1}
 
 
 def test_kaggle_layout(tmp_path):
@@ -236,6 +212,19 @@ def test_imagenet_records_are_read_in_place_and_mixed(pattern, image, label, fir
     batches = [labels.numpy() for _, labels in data.train_batches(40, 96)]
     assert np.bincount(np.concatenate(batches)).tolist() == [20] * 10
     assert min(len(set(labels)) for labels in batches) >= 8
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "expected"), [((1, 2), None, ("1", "2")), ((0, 1), "0:daisy\n1:rose\n", ("daisy", "rose"))]
+)
+def test_classic_records_of_other_data_keep_their_own_classes(labels, names, expected, tmp_path):
+    rows = [{"image/encoded": encode(picture(label)), "image/class/label": label} for label in labels]
+    write_records(tmp_path / "flowers_train_00000-of-00001.tfrecord", rows)
+    if names:
+        write(tmp_path / "labels.txt", names)
+    data = read(tmp_path)
+    assert data.class_ids == expected
+    assert data.split().read(data.split().labels.tolist().index(1)) == rows[1]["image/encoded"]
 
 
 def test_damaged_records_are_named(tmp_path):

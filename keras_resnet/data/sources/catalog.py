@@ -184,7 +184,9 @@ class Catalog:
         self._db.execute("CREATE TABLE images AS SELECT * FROM unsorted ORDER BY name")
 
     def rows(self) -> Iterator[Row]:
-        return (Row(*row[:4], Blob(*row[4:])) for row in self._db.execute("SELECT * FROM images ORDER BY rowid"))
+        return (
+            Row._make((*row[:4], Blob(*row[4:]))) for row in self._db.execute("SELECT * FROM images ORDER BY rowid")
+        )
 
     def columns(self) -> Iterator[tuple[str, str, str, int, int]]:
         """The split, label, group, size and stamp of each image."""

@@ -27,6 +27,7 @@ _NEVER_LABELS = re.compile(
     r"|index|unnamed:\d+|photographer|author|credits?|licen[cs]e|copyright|url|link|source|caption|text|description|"
     r"comments?|notes?|width|height|(file)?size|date|time|timestamp|md5|sha\d*|hash|(label|score)\d+|score|confidence"
 )
+_FILE_TITLES = re.compile(r"file|image|img|photo|picture|path|name|id$")
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 
 
@@ -46,6 +47,7 @@ class Table:
     split: int | None = None
     group: int | None = None
     names_its_labels: bool = False  # whether its titles, or the user, say which column holds them
+    by_numbers_alone: bool = False  # whether nothing but numbers like those of the files says that it names any
     problem: str | None = None
 
     @property
@@ -114,8 +116,10 @@ def recognise(grids: list[Grid], matcher: Matcher, classes: Collection[str]) -> 
         return _with_roles(_with_titles(named), options, classes)
     # Where files are numbered, row numbers and labels look like file names too.
     rivals = [r for r in rivals if not table.titles or _may_name_files(key(at(table.titles, r.column)))] or rivals
+    plain = [found for found in rivals if _plainly_names_files(found, key(at(table.titles, found.column)))]
+    rivals = plain or rivals
     best = max(rivals, key=lambda found: found.score)
-    table = _with_titles(best)
+    table = replace(_with_titles(best), by_numbers_alone=not plain)
     for other in rivals:
         if other.score > best.score / 2 and list(map(stem, other.hits)) != list(map(stem, best.hits)):
             both = " and ".join(table.title(column) for column in sorted((best.column, other.column)))
@@ -127,6 +131,10 @@ def recognise(grids: list[Grid], matcher: Matcher, classes: Collection[str]) -> 
 
 def _may_name_files(title: str) -> bool:
     return title not in _LABEL_TITLES and not re.fullmatch(r"|index|unnamed:\d+|row|width|height", title)
+
+
+def _plainly_names_files(found: _Candidate, title: str) -> bool:
+    return not title or bool(_FILE_TITLES.search(title)) or not all(map(str.isdecimal, found.hits))
 
 
 def _candidates(grid: Grid, matcher: Matcher) -> Iterator[_Candidate]:
@@ -193,8 +201,9 @@ def _with_roles(table: Table, options: SourceOptions, classes: Collection[str]) 
             return replace(table, problem=f"in {table.name}, {both} could hold the splits; choose with --split-column")
         split = found[0] if found else None
     table = replace(table, split=split, group=group)
-    if label is not None:
-        return replace(table, labels=[label], names_its_labels=True)
+    if label is not None:  # a number fits any table that lies around, such as one of credits
+        by_chance = keys.get(label) and _NEVER_LABELS.fullmatch(keys[label]) and str(options.label_column).isdecimal()
+        return replace(table, labels=[label], names_its_labels=not by_chance)
     others = [column for column in others if column != split]
     return _with_labels(table, {column: values[column] for column in others}, classes, bool(options.multi_label))
 
@@ -214,7 +223,7 @@ def _holds_splits(title: str, values: set[str]) -> bool:
     """A column called "set" or "dataset" may hold other things; one called "split" must hold splits."""
     if title == "split" or (title in _SPLIT_TITLES and all(map(split_in, values))):
         return title in ("split", "isvalid") or not values <= {"True", "False", "true", "false"}
-    return len(values) > 1 and {splits.WORDS.get(value.lower()) for value in values} <= {"train", "validation", "test"}
+    return {splits.WORDS.get(value.lower()) for value in values} <= {"train", "validation", "test"}
 
 
 def _with_labels(table: Table, values: dict[int, set[str]], classes: Collection[str], tagged: bool) -> Table:

@@ -102,7 +102,7 @@ def _grouped(labels: Iterable[str], key: Callable[[str], str]) -> dict[str, list
 
 def _spellings(catalog: Catalog, labels: set[str], from_table: bool) -> dict[str, str]:
     """The class of each label. A label that nothing resembles stays exactly as it is."""
-    classes = {}
+    classes: dict[str, str] = {}
     for tidy, written in _grouped(labels, _tidy).items():
         classes |= dict.fromkeys(written, tidy if len(written) > 1 else written[0])
         if len(written) > 1:

@@ -35,16 +35,20 @@ def choose_tables(matcher: Matcher, folders: FolderReading) -> list[Table]:
     found = _recognised(matcher, folders)
     if any(table.names_its_labels for table in found):
         found = _keep(catalog, found, lambda t: t.names_its_labels or (not t.titles and _named_for_labels(t.name)))
+    if not all(table.by_numbers_alone for table in found):
+        found = _keep(catalog, found, lambda t: t.names_its_labels or not t.by_numbers_alone, "it names no images")
     found = _without_templates(matcher, found)
     if len(folders.classes) > 1 and not catalog.options.names_a_column:
         found = [table for table in found if _wins_over_folders(table, matcher, folders)]
     return found
 
 
-def _keep(catalog: Catalog, tables: list[Table], counts: Callable[[Table], object]) -> list[Table]:
+def _keep(
+    catalog: Catalog, tables: list[Table], counts: Callable[[Table], object], why: str = "it has no column of labels"
+) -> list[Table]:
     for table in tables:
         if not counts(table):
-            catalog.remarks.add("tables", f"{table.name}: it has no column of labels")
+            catalog.remarks.add("tables", f"{table.name}: {why}")
     return list(filter(counts, tables))
 
 
@@ -93,7 +97,8 @@ def _without_templates(matcher: Matcher, tables: list[Table]) -> list[Table]:
         return tables
     split_of, kept = split_folders(matcher.catalog.image_folders()), []
     for table in tables:
-        sample = _sample(table, matcher) if table.labels else []
+        one_of_a_set = sum(_file_name(other.name) == _file_name(table.name) for other in tables) > 1
+        sample = _sample(table, matcher) if table.labels and not one_of_a_set else []
         in_test = all(split_of.get(name.rpartition("/")[0]) == "test" for name, _ in sample)
         if sample and (in_test or splits.mentioned(_file_name(table.name)) == "test"):
             if len(sample) > 1 and len({table.label(cells) for _, cells in table.lines()}) == 1:

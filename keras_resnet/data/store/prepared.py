@@ -84,7 +84,7 @@ def read_dataset(folder: Path) -> Dataset:
     return replace(dataset, levels=dataset.levels and (dataset.levels[0], dataset.levels[1]))
 
 
-def _read_split(folder: Path, name: str, row: np.dtype, count: int, shards: list[str]) -> tuple[Any, ...]:
+def _read_split(folder: Path, name: str, row: np.dtype, count: int, shards: list[str]) -> tuple[Any, Any, Any]:
     def incomplete(file: str) -> UserError:
         return UserError(f"{folder} is incomplete: {file} is missing or cut short")
 

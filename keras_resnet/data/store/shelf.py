@@ -103,7 +103,7 @@ class Shelf:
             found[new_stamps[twins >= 0]] = self._append(again)
         missing, problems = np.flatnonzero(found < 0), dict[int, str]()
         if len(missing):
-            orders = (Order(blob_of(i), side or 0, bool(fine[i]), self.keep_originals) for i in missing)
+            orders = (Order(blob_of(int(i)), side or 0, bool(fine[i]), self.keep_originals) for i in missing)
             made, reasons = self._make(orders, len(missing), float(sizes[missing].mean()))
             made["stamp"], made["side"], made["fine"] = stamps[missing], side or 0, fine[missing]
             problems = {int(missing[i]): reason for i, reason in reasons.items()}
@@ -118,7 +118,7 @@ class Shelf:
         return np.arange(first, len(self.entries))
 
     def _make(self, orders: Iterator[Order], count: int, mean_size: float) -> tuple[np.ndarray, dict[int, str]]:
-        made, problems, done = np.zeros(count, ENTRY), {}, 0
+        made, problems, done = np.zeros(count, ENTRY), dict[int, str](), 0
         made["pack"], path = len(self.packs), self.folder / f"{uuid.uuid4().hex[:16]}.pack"
         per_task = int(np.clip(500_000 / (mean_size + 1), 1, 256))
         with ExitStack() as stack:

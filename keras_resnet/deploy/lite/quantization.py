@@ -219,7 +219,7 @@ class _Rewriter:
         small = graph.new_tensor(operator.inputs[1], np.int8, scaled.round(), [1.0])
         (result,), unscaled = operator.outputs, graph.new_tensor(operator.outputs[0], np.float32)
         bias = graph.constant(operator.inputs[2]) if len(operator.inputs) > 2 else None
-        bias = graph.new_tensor(result, np.float32, (0 if bias is None else bias) / scales)
-        operator.inputs[1:], operator.outputs = [graph.new_tensor(small, np.float32), bias], [unscaled]
+        offsets = graph.new_tensor(result, np.float32, (0 if bias is None else bias) / scales)
+        operator.inputs[1:], operator.outputs = [graph.new_tensor(small, np.float32), offsets], [unscaled]
         self.operators += [graph.new_operator(Op.DEQUANTIZE, 2, small, operator.inputs[1]), operator]
         self._multiply(unscaled, scales, result)

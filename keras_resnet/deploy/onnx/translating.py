@@ -66,7 +66,7 @@ class _Translator:
         return output or name
 
     def _grid(self, tensor: int) -> list[str]:
-        """The scale and zero of a quantised activation, unsigned, which x86 multiplies fastest. Empty for a float one."""
+        """The scale and zero of a quantised activation, if it is one. Unsigned, which x86 multiplies fastest."""
         if self.graph.is_float(tensor):
             return []
         found = self.graph.tensors[tensor].quantization
@@ -85,7 +85,7 @@ class _Translator:
             return name
         scales = np.squeeze(self.graph.tensors[tensor].quantization.scale)
         grid = self.constant(scales, np.float32), self.constant(np.zeros_like(scales), value.dtype)
-        return self.node("DequantizeLinear", name, *grid, **({"axis": 0} if scales.ndim else {}))
+        return self.node("DequantizeLinear", name, *grid, axis=0 if scales.ndim else None)
 
     def read(self, tensor: int, rank: int = 0) -> str:
         """As floats. A constant is shaped to be combined with a tensor of this `rank`."""
@@ -135,7 +135,9 @@ class _Translator:
 
     def _reduction(self, operator: Operator) -> str:
         source, kind = operator.inputs[0], _REDUCTIONS[self.graph.kind(operator)]
-        axes = sorted(self._axis(source, int(axis)) for axis in np.ravel(self.graph.constant(operator.inputs[1])))
+        axes = sorted(
+            self._axis(source, int(axis)) for axis in np.asarray(self.graph.constant(operator.inputs[1])).flat
+        )
         keeps = bool(operator.builtinOptions.keepDims)
         if 0 in axes or (len(self.shape(source)) == 4 and not keeps and axes != [2, 3]):
             raise Unsupported("our ONNX writer reduces feature maps only over both of their sides")
@@ -145,7 +147,7 @@ class _Translator:
         return self.node(kind, self.read(source), self.constant(axes, np.int64), keepdims=keeps)
 
     def _window(self, operator: Operator, size: Sequence[int], takes_zeros: bool) -> tuple[str, dict[str, Any]]:
-        """The input and the attributes of a sliding window. If it `takes_zeros`, a padding before it becomes its own."""
+        """A sliding window's input and attributes. If it `takes_zeros`, a padding before it becomes its own."""
         source, options = operator.inputs[0], operator.builtinOptions
         strides, pads = [options.strideH, options.strideW], np.zeros((2, 2), int)
         if options.padding == schema.Padding.SAME:

@@ -11,6 +11,7 @@ from keras_resnet.models.tuned import winograd
 
 Pair = tuple[int, int]
 _DENSE_CHANNELS = 64
+_WIDE_CHANNELS = 256
 
 
 def can_fuse(x: tf.Tensor, axis: int, synchronized: bool) -> bool:
@@ -102,25 +103,56 @@ def _wants_gradient(kernel: tf.Tensor) -> bool:
     return bool(should_record_backprop([kernel]))
 
 
+def _kernel_gradient(x: tf.Tensor, dy: tf.Tensor, shape: tf.TensorShape, strides: Pair) -> tf.Tensor:
+    """Of an unpadded convolution, as one matrix product."""
+    height, width, channels, filters = shape
+    if max(height, width, *strides) > 1:
+        places = np.arange(x.shape[1] * x.shape[2], dtype=np.int32).reshape(x.shape[1:3])
+        wanted = np.lib.stride_tricks.sliding_window_view(places, (height, width))[:: strides[0], :: strides[1]]
+        with tf.control_dependencies([dy]):  # or they are gathered in the forward pass, and held until here
+            x = tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted.ravel(), axis=1)
+    patches = tf.reshape(x, (-1, height * width * channels))
+    return tf.reshape(tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True), shape)
+
+
 def _with_product_gradient(x: tf.Tensor, kernel: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
     """For unpadded layers. Where they are strided or 1x1, one matrix product beats oneDNN's kernel gradient."""
-    height, width, channels, filters = kernel.shape
-    places = np.arange(x.shape[1] * x.shape[2], dtype=np.int32).reshape(x.shape[1:3])
-    _, down, across, _ = options["strides"]
-    wanted = np.lib.stride_tricks.sliding_window_view(places, (height, width))[::down, ::across].ravel()
 
     @tf.custom_gradient
     def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
         def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            patches = x
-            if max(down, across) > 1:
-                with tf.control_dependencies([dy]):  # or they are gathered in the forward pass, and held until here
-                    patches = tf.gather(tf.reshape(x, (-1, places.size, channels)), wanted, axis=1)
-            patches = tf.reshape(patches, (-1, height * width * channels))
-            of_kernel = tf.matmul(patches, tf.reshape(dy, (-1, filters)), transpose_a=True)
             of_x = tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, out_backprop=dy, **options)
-            return of_x, tf.reshape(of_kernel, kernel.shape)
+            return of_x, _kernel_gradient(x, dy, kernel.shape, options["strides"][1:3])
 
         return tf.raw_ops.Conv2D(input=x, filter=kernel, **options), gradients
+
+    return convolution(x, kernel)
+
+
+def with_fast_gradients(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: Any, dilations: Pair) -> tf.Tensor:
+    """`tf.nn.conv2d`, for a `padding` that is explicit or "SAME".
+
+    oneDNN has no gradients for an explicit one, and Eigen's take sixty times as long in bfloat16, so they get a padded
+    copy. On wide layers, a matrix product is up to five times as fast as oneDNN's kernel gradient.
+    """
+    plain = partial(tf.nn.conv2d, strides=strides, dilations=dilations)
+    same, size = padding == "SAME", kernel.shape[:2]
+    uneven = same and any(n % 2 == 0 or (n > 1 and stride > 1) for n, stride in zip(size, strides, strict=True))
+    if uneven or max(dilations) > 1 or tf.config.get_visible_devices("GPU") or not _wants_gradient(kernel):
+        return plain(x, kernel, padding=padding)
+    border = [[0, 0], *([n // 2] * 2 for n in size), [0, 0]] if same else padding
+
+    @tf.custom_gradient
+    def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+        def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.GradientTape() as tape:
+                tape.watch([x, kernel])
+                padded = tf.pad(x, border) if np.any(border) else x
+                y = plain(x, kernel, padding="SAME") if same else plain(padded, kernel, padding="VALID")
+            of_x, of_kernel = tape.gradient(y, (x, kernel), dy)
+            wide = kernel.shape[2] >= _WIDE_CHANNELS
+            return of_x, _kernel_gradient(padded, dy, kernel.shape, strides) if wide else of_kernel
+
+        return plain(x, kernel, padding=padding), gradients
 
     return convolution(x, kernel)

@@ -152,6 +152,12 @@ class _DistributedLearner(Learner):
                 loss = self.optimizer.scale_loss(logs["loss"] / replicas)
             return tape.gradient(loss, self.trainable_weights), tf.stack([logs["loss"], logs["accuracy"]])
 
+        def update(gradients: Any) -> None:
+            self.optimizer.apply(gradients, self.trainable_weights)
+
+        if replicas == 1 and self.objective.recipe.optimizer == "adamw":  # whose dozen passes XLA makes into one
+            update = tf.function(update, jit_compile=True, autograph=False)
+
         def replica_step(batch: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             # Keras turns XLA off under a strategy because of the all-reduce, which here stays outside it.
             run = (
@@ -162,7 +168,7 @@ class _DistributedLearner(Learner):
             gradients, logs = run(*batch)
             if replicas > 1:
                 gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
-            self.optimizer.apply(gradients, self.trainable_weights)
+            update(gradients)
             return logs
 
         @tf.function(autograph=False)
