@@ -13,20 +13,23 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Results
 
-BENCHMARKS = {
-    **dict.fromkeys(
-        ("fit", "first_step", "fit_shapes", "train", "cifar_steps", "transfer", "time_to_accuracy"), "training"
-    ),
-    **dict.fromkeys(("input_pipeline", "large_photos", "stored_size", "prepare_scale"), "data"),
-    **dict.fromkeys(("saved_model", "tflite", "predict"), "inference"),
+PEER_PACKAGES = ("torch", "timm", "fastai", "cleanlab", "openvino", "ai-edge-quantizer")
+_MODULES = {
+    "training": "fit first_step fit_shapes train cifar_steps transfer time_to_accuracy",
+    "finetuning": "fine_tune accuracy other_data",
+    "trust": "estimates audit unfamiliar tags",
+    "data": "input_pipeline large_photos stored_size prepare_scale reading_costs",
+    "inference": "second_call predict",
+    "exports": "runtimes int8",
     "commands": "commands",
 }
+BENCHMARKS = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 
 def environment(peers_python: str | None) -> Results:
     info = Path("/proc/cpuinfo")
     cpu = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    wanted = ("keras", "tensorflow", "jax", "ai-edge-litert", "pillow")
+    wanted = ("keras", "tensorflow", "jax", "ai-edge-litert", "onnxruntime", "pillow")
     found: Results = {
         "cpu": cpu[1] if cpu else platform.processor(),
         "cores": os.cpu_count(),
@@ -43,27 +46,31 @@ def environment(peers_python: str | None) -> Results:
             ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True
         ).strip()
     if peers_python:
-        script = "from importlib.metadata import version; print(*(f'{p} {version(p)}' for p in ('torch', 'timm')))"
-        found["peers"] = subprocess.check_output([peers_python, "-c", script], text=True).strip()
+        script = "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]))"
+        found["peers"] = subprocess.check_output([peers_python, "-c", script, *PEER_PACKAGES], text=True).strip()
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)} (default: all)")
-    parser.add_argument("--data", type=Path, default=Path(), help="the folder with the three archives")
-    parser.add_argument("--peers", help="the Python of a venv with torch, torchvision and timm")
+    parser.add_argument("--data", type=Path, default=Path(), help="the folder with the archives and datasets")
+    parser.add_argument("--peers", help=f"the Python of a venv with {', '.join(PEER_PACKAGES)}")
+    parser.add_argument("--work", type=Path, help="a folder that keeps untimed runs, which several benchmarks share")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
     if unknown := set(args.names) - BENCHMARKS.keys():
         parser.error(f"unknown benchmarks: {', '.join(unknown)}")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     args.out.mkdir(exist_ok=True)
     for name in args.names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as work:
             os.environ["KERAS_RESNET_CACHE"] = f"{work}/cache"
             benchmark = getattr(import_module(f"benchmarks.{BENCHMARKS[name]}"), name)
-            results = benchmark(Bench(args.data.resolve(), Path(work), args.peers, args.rounds))
+            results = benchmark(
+                Bench(args.data.resolve(), Path(work), args.peers, args.rounds, args.work or Path(work))
+            )
         results = json.loads(json.dumps(results, default=float), parse_float=lambda text: float(f"{float(text):.4g}"))
         print(name, json.dumps(results), flush=True)
         (args.out / f"{name}.json").write_text(

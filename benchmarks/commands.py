@@ -31,9 +31,9 @@ def commands(bench: Bench) -> Results:
     run = timed("train, 20 photos", "train", "--data", few)
     timed("export, ResNet-50", "export", run, "--data", few)
     timed("train, 20 photos at 157 px, an epoch", "train", "--data", few, "--image-size=157", "--epochs=1")
-    run = timed("train, 10,000 classes, an epoch", "train", "--data", many, "--epochs=1")
+    run = timed("train, 10,000 classes, an epoch", "train", "--data", many, "--epochs=1", "--weights=none")
     timed("export, 10,000 classes", "export", run, "--data", many, "--formats=saved_model,float32,float16")
     run = timed("train, depth 1202, 3 steps", "train", "--data", small, "--model=resnet1202", "--steps=3")
     timed("export, depth 1202", "export", run, "--data", small, "--formats=saved_model,float32,float16")
-    timed("tune, 3 trials of an epoch", "tune", "--data", small, "--trials=3", "--epochs=1")
+    timed("tune, 3 trials of an epoch", "tune", "--data", small, "--trials=3", "--epochs=1", "--weights=none")
     return results

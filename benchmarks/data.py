@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import shutil
 import sys
 import tarfile
 import time
@@ -97,7 +98,7 @@ def stored_size(bench: Bench) -> Results:
     paths = sorted(folder.glob("*/*")) * 4
     sizes = np.array([Image.open(path).size[::-1] for path in paths])
     shares = crop_boxes(Augmentation(), sizes[:, 0], sizes[:, 1], np.random.default_rng(0)) / np.tile(sizes, 2)
-    labels = [(predictor.class_ids or ()).index(path.parent.name) for path in paths]
+    labels = [(predictor.description.class_ids or ()).index(path.parent.name) for path in paths]
 
     def score(side: int) -> Results:
         split = keras_resnet.prepare(folder, bench.work / f"side{side}", side=side).split("train")
@@ -108,7 +109,7 @@ def stored_size(bench: Bench) -> Results:
             top, left, height, width = shares[i] * np.tile(image.size[::-1], 2) * 0.99999
             return [predictor.crop.resize(image, (224, 224), (left, top, left + width, top + height))]
 
-        answers = [np.argmax(scores) for _, scores in score_all(predictor, range(len(paths)), crop)]
+        answers = [np.argmax(found[0]) for _, found in score_all(predictor, range(len(paths)), crop)]
         return {"top1": np.equal(answers, labels).mean(), "kb_per_image": split.index["size"].mean() / 1000}
 
     return {"original": score(8192)} | {str(side): score(side) for side in (320, 256, 160)}
@@ -145,3 +146,31 @@ def prepare_scale(bench: Bench) -> Results:
         )
         results[str(count)] = {"seconds": run["seconds"], "peak_mb": int(run["output"].split()[-1])}
     return results
+
+
+def reading_costs(bench: Bench) -> Results:
+    """Seconds of `open_dataset`: for tables whose files share one name, and for one more photo among 10,000."""
+
+    def seconds(source: Path) -> float:
+        start = time.perf_counter()
+        keras_resnet.open_dataset(source)
+        return time.perf_counter() - start
+
+    thumbnails, results = sorted(bench.unpacked("cifar10-jpeg.tar.xz").glob("train/*/*"))[::2], {}
+    for count in (2_000, 20_000):
+        folder, rows = bench.work / f"cases{count}", ["file,label"]
+        for i, path in enumerate(thumbnails[:: len(thumbnails) // count][:count]):
+            (folder / "scans" / f"case{i}").mkdir(parents=True)
+            shutil.copy(path, folder / "scans" / f"case{i}" / "front.jpg")
+            rows.append(f"case{i}/front.jpg,{path.parent.name}")
+        (folder / "labels.csv").write_text("\n".join(rows))
+        results[f"table of {count} rows"] = seconds(folder)
+    folder, photos = bench.work / "growing", sorted(bench.unpacked("imagenet-500.tar").glob("*/*"))
+    for i in range(10_001):
+        if i == 10_000:
+            results["10,000 photos"] = seconds(folder)
+        (folder / str(i % 10)).mkdir(parents=True, exist_ok=True)
+        photo, (down, across) = Image.open(photos[i % 500]).convert("RGB"), divmod(i // 500, 5)
+        window = np.array([across, down, across + 4, down + 4]) / 8 * np.tile(photo.size, 2)
+        photo.resize((400, 300), Image.Resampling.NEAREST, tuple(window)).save(folder / str(i % 10) / f"{i}.jpg")
+    return results | {"one photo more": seconds(folder)}

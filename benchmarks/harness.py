@@ -23,22 +23,23 @@ CLI = (sys.executable, "-m", "keras_resnet")
 
 @dataclass(frozen=True)
 class Bench:
-    """`data` holds ants-bees.tar, imagenet-500.tar and cifar10-jpeg.tar.xz. `work` is an empty folder."""
+    """`data` holds what docs/performance.md lists. `work` is an empty folder, and `kept` one that may last."""
 
     data: Path
     work: Path
     peers_python: str | None
     rounds: int
+    kept: Path
 
     def unpacked(self, archive: str) -> Path:
-        folder = self.work / archive.partition(".")[0]
+        folder = self.kept / archive.partition(".")[0]
         if not folder.exists():
             shutil.unpack_archive(self.data / archive, folder, filter="data")
         children = list(folder.iterdir())
         return children[0] if len(children) == 1 else folder
 
     def peer(self, name: str, script: str, *arguments: object) -> dict[str, Command]:
-        """A PyTorch contender, if there is a Python for it."""
+        """A contender of the peers' venv, if there is a Python for it."""
         return {name: (self.peers_python, PEERS / script, *arguments)} if self.peers_python else {}
 
 
@@ -67,6 +68,11 @@ def run_command(command: Command, **environment: str) -> Results:
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
     return {"seconds": time.perf_counter() - start, "output": done.stdout}
+
+
+def json_of(command: Command) -> Results:
+    """The last line of its output."""
+    return dict(json.loads(run_command(command)["output"].splitlines()[-1]))
 
 
 def race_commands(contenders: Mapping[str, Command], rounds: int) -> dict[str, Results]:

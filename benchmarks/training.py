@@ -102,11 +102,12 @@ def _timed_peer(command: Command) -> Results:
 
 
 def transfer(bench: Bench) -> Results:
-    """Whole commands, from the same pretrained ResNet-50 to 96% on ants and bees."""
+    """Whole commands, from a pretrained ResNet-50 to 96% on ants and bees."""
     folder, body = bench.unpacked("ants-bees.tar"), bench.work / "body.keras"
     keras_resnet.ResNet50(include_top=False).save(body)
     return {
         "ours": _timed_run(bench, "transfer", "--data", folder),
+        "ours, the same weights": _timed_run(bench, "same", "--data", folder, "--model=resnet50"),
         "keras guide": _timed_peer((sys.executable, PEERS / "keras_transfer.py", body, folder)),
     }
 
@@ -114,7 +115,11 @@ def transfer(bench: Bench) -> Results:
 def time_to_accuracy(bench: Bench) -> Results:
     """Whole commands on CIFAR-10 with ResNet-20: `fast` for 800 steps, and the paper's recipe for 4,000."""
     folder = bench.unpacked("cifar10-jpeg.tar.xz")
-    results = {"ours": _timed_run(bench, "fast", "--data", folder, "--steps=800", "--validation-fraction=0")}
+    results = {
+        "ours": _timed_run(
+            bench, "fast", "--data", folder, "--model=resnet20", "--steps=800", "--validation-fraction=0"
+        )
+    }
     return results | {
         name: _timed_peer(command) for name, command in bench.peer("pytorch", "torch_cifar.py", folder, 4000).items()
     }

@@ -16,7 +16,7 @@ PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if re.search("```(pytho
 def test_samples_run(page, photos, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(photos, "photos")
-    if page.name == "deployment.md":
+    if page.name in ("deployment.md", "evaluation.md"):
         shutil.copytree(run, "run")
     names, ran = {}, 0
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
@@ -37,4 +37,5 @@ def test_links_lead_somewhere():
             link.partition("#") for link in re.findall(r"\]\((?!https)(.*?)\)", page.read_text())
         ):
             assert (page.parent / target).exists(), (page, target)
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+            headings = (page.parent / (target or page.name)).read_text().lower().replace("'", "") if anchor else ""
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in headings

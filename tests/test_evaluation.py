@@ -66,11 +66,14 @@ def test_multi_scale_runs_the_whole_image_at_the_papers_sides(run, tmp_path):
     assert evaluate(run, tmp_path, views="multi-scale").label_probability[0] == pytest.approx(expected[2], abs=1e-5)
 
 
-def test_bfloat16_leaves_the_best_class(run, monkeypatch):
+@pytest.mark.parametrize("kind", ["run", "exported"])
+def test_a_large_job_is_rounded_but_keeps_the_best_class(kind, request, monkeypatch):
     monkeypatch.setattr(hardware, "best_precision", lambda: ("mixed_bfloat16", ""))
-    pixels, exact = np.stack([np.asarray(picture(i, (24, 24))) for i in range(200)]), open_predictor(run)
+    pixels = np.stack([np.asarray(picture(i, (24, 24))) for i in range(200)])
+    exact = open_predictor(request.getfixturevalue(kind))
     found, expected = for_job(exact, "auto", 10**6).probabilities(pixels), exact.probabilities(pixels)
     assert 0 < np.abs(found - expected).max() < 0.03 and (found.argmax(1) == expected.argmax(1)).all()
+    np.testing.assert_array_equal(for_job(exact, "float32", 10**6).probabilities(pixels), expected)
 
 
 def test_a_tflite_file_from_elsewhere(photos, tmp_path):

@@ -92,7 +92,7 @@ del tf.lite
 sys.modules.update(dict.fromkeys(["tensorflow.python.eager.record", "tensorflow.lite.python.convert_phase"]))
 import keras_resnet
 model = keras_resnet.create_model("resnet10", weights=None, input_shape=(16, 16, 3), classes=2)
-model.compile("sgd", "sparse_categorical_crossentropy")
+model.compile(keras.optimizers.SGD(1e-9), "sparse_categorical_crossentropy")
 model.train_on_batch(numpy.random.default_rng(0).integers(0, 256, (2, 16, 16, 3)), numpy.arange(2))
 print(*keras_resnet.export(model, sys.argv[1])["artifacts"])
 """

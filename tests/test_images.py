@@ -86,7 +86,9 @@ def test_crop_is_resize_then_centre_crop(width, height, fraction, interpolation)
     size = (short, int(short * height / width)) if width <= height else (int(short * width / height), short)
     left, top = (round((length - 32) / 2) for length in size)
     expected = image.resize(size, Image.Resampling[interpolation.upper()]).crop((left, top, left + 32, top + 32))
-    assert np.abs(Crop(32, fraction, interpolation).apply(image) - np.asarray(expected, int)).max() <= 1
+    difference = np.abs(Crop(32, fraction, interpolation).apply(image) - np.asarray(expected, int))
+    # At simple scales a value lies exactly between two levels, and each of Pillow's two passes may round it either way.
+    assert difference.max() <= 2 and np.mean(difference > 1) < 0.01
 
 
 @given(st.integers(1, 200), st.integers(1, 200))

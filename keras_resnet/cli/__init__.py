@@ -19,6 +19,7 @@ def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _terminate)
     os.environ["KERAS_BACKEND"] = os.environ.get("KERAS_BACKEND") or "tensorflow"  # whatever keras.json prefers
+    sys.meta_path.insert(0, _Unneeded())
     try:
         status = _run(options)
     except WorkerLost:
@@ -26,6 +27,14 @@ def main() -> NoReturn:
         console.say("Another worker has gone; waiting for it to be started again")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     sys.exit(status)
+
+
+class _Unneeded:
+    """Keras and TensorFlow import these wherever they are installed, which is a fifth of a command's start."""
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name in ("sklearn", "matplotlib.pyplot") or (name == "jax" and os.environ["KERAS_BACKEND"] != "jax"):
+            raise ModuleNotFoundError(f"the command does without {name}", name=name)
 
 
 def _open_closed_streams() -> None:

@@ -137,7 +137,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     sub.add_argument("--search", type=_search, action="append", metavar="SETTING=A,B", help="more values to try")
     _add_settings(sub)
 
-    precision = "'float32' never uses bfloat16, which 'auto' does on large jobs for all but close calls"
+    precision = "'float32' never uses bfloat16 or int8, which 'auto' does on large jobs for all but close calls"
     sub = command("evaluate", "score a model on images that it was not trained on", model=True, data=True)
     sub.add_argument("--split", metavar="NAME", help="by default validation, else test")
     sub.add_argument("--views", metavar="NAME", help="'centre', or the paper's 'ten-crop' or 'multi-scale' testing")

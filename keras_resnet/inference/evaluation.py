@@ -40,7 +40,7 @@ def evaluate(
 
     Args:
         views: "centre", or the paper's "ten-crop" or "multi-scale" testing.
-        precision: "float32" never uses bfloat16, which "auto" does on large jobs for all but close calls.
+        precision: "float32" never uses bfloat16 or int8, which "auto" does on large jobs for all but close calls.
         pixel_max, fit: see `Classifier.from_model`, which `multi_label` goes to as well.
         options: those of `SourceOptions`.
     """

@@ -11,6 +11,7 @@ from keras_resnet.support.errors import UserError
 RUN = "run.json"
 MODEL = "model.keras"
 EXPORT_REPORT = "report.json"
+_TWIN_AGREEMENT = 0.95
 _KINDS = {".keras": "keras", ".tflite": "tflite", ".onnx": "onnx", ".safetensors": "pretrained"}
 # Of an export's artifacts: the exact before the rounded, and then the faster before the slower.
 _BEST_FIRST = (
@@ -66,6 +67,21 @@ def _in_folder(folder: Path) -> Location:
     if versions := saved_versions(folder / "saved_model") or saved_versions(folder):
         return Location("saved_model", versions[max(versions)])
     raise UserError(f"{folder} is neither a run nor an export")
+
+
+def rough_twin(source: files.PathLike) -> Path | None:
+    """The int8 ONNX file of an export's folder, if it was verified to be close to the model."""
+    folder = Path(source).expanduser()
+    if not files.is_ours("export", folder / EXPORT_REPORT):
+        return None
+    found = files.read_json("export", folder / EXPORT_REPORT)["artifacts"].get("onnx_int8", {})
+    close = (
+        found.get("path")
+        and (folder / _BEST_FIRST[0]).is_file()
+        and found["agreement"] >= _TWIN_AGREEMENT
+        and (folder / found["path"]).is_file()
+    )
+    return folder / found["path"] if close else None
 
 
 def saved_versions(folder: Path) -> dict[int, Path]:

@@ -37,7 +37,7 @@ RUNTIMES: dict[str, Callable[[Path, bool], tuple[Scorer, Description]]] = {
     "onnx": open_onnx,
 }
 _LARGE_JOB = 200 * 224**2  # pixels, from which a graph made for the job repays its making
-_SAFE_LEAD = 0.4  # in logits, above which bfloat16's rounding does not change an answer
+_SAFE_LEADS = {"bfloat16": 0.4, "int8": 0.6}  # in logits, above which that rounding does not change an answer
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Predictor:
     scorer: Scorer
     description: Description
     network: "Network | None" = None  # of a Keras model
+    twin: Path | None = None  # of an export: the same model in int8
 
     @property
     def crop(self) -> Crop:
@@ -67,7 +68,8 @@ def open_predictor(model: Model, features: bool = False, **conventions: Any) -> 
         kind, path = locations.find_model(model)
         contents = [path, *path.rglob("*")] if path.exists() else []
         state = tuple(Blob.of_file(file.resolve()).stamp for file in contents)
-        return _open_stored(kind, path if contents else os.fspath(model), state, features, given)
+        opened = _open_stored(kind, path if contents else os.fspath(model), state, features, given)
+        return replace(opened, twin=locations.rough_twin(model))
     from keras_resnet.inference.network import Network
 
     network = model if isinstance(model, Network) else Network.of_model(model, **dict(given))
@@ -85,23 +87,27 @@ def _open_stored(kind: str, path: Any, state: object, features: bool, convention
 
 
 def for_job(predictor: Predictor, precision: str, count: int) -> Predictor:
-    """The fastest way to score this many images with a Keras model.
+    """The fastest way to score this many images.
 
-    With "auto", a large job runs in bfloat16 where that is fast, and its close calls again in float32.
+    With "auto", a large job runs in bfloat16 where that is fast, or with an export's int8 file, and its close calls
+    again in float32.
     """
     if precision != "rough":  # which is for features, and so leaves close calls as they are
         check_choice("precision", precision, ("auto", "float32"))
     network, description = predictor.network, predictor.description
-    if network is None or count * predictor.crop.area < _LARGE_JOB:
+    if count * predictor.crop.area < _LARGE_JOB:
         return predictor
-    exact = predictor.scorer if network.fixed else network.folded_scorer()
-    if precision == "float32" or hardware.best_precision()[0] != "mixed_bfloat16":
+    exact = network.folded_scorer() if network and not network.fixed else predictor.scorer
+    if precision != "float32" and predictor.twin:
+        rough, lead = open_onnx(predictor.twin)[0], _SAFE_LEADS["int8"]
+    elif precision != "float32" and network and hardware.best_precision()[0] == "mixed_bfloat16":
+        rough, lead = network.folded_scorer("bfloat16"), _SAFE_LEADS["bfloat16"]
+    else:
         return replace(predictor, scorer=exact)
-    rough = network.folded_scorer("bfloat16")
 
     def scorer(images: np.ndarray) -> Answers:
         found = rough(images)
-        if (close := ~(_leads(found.probabilities, description) > _SAFE_LEAD)).any():
+        if (close := ~(_leads(found.probabilities, description) > lead)).any():
             found.probabilities[close], found.features[close] = exact(images[close])
         return found
 

@@ -10,7 +10,7 @@ from PIL import Image
 from keras_resnet import UserError, open_dataset, prepare
 from keras_resnet.data.store import prepared, shelf
 from keras_resnet.images import decoding as images
-from tests.helpers import encode, labels_of, picture, write, write_classes
+from tests.helpers import encode, picture, write, write_classes
 
 
 def test_tensorflow_reads_the_shards(photos, tmp_path, monkeypatch):

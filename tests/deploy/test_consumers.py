@@ -1,18 +1,18 @@
-"""The exports as others read them. The servers here are stand-ins that follow TF Serving's documented protocol."""
+"""The exports as others read them."""
 
-import base64
 import json
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import tensorflow as tf
 
-from keras_resnet import predict
-from keras_resnet.inference.serving_loader import load_signatures
+import keras_resnet
+from keras_resnet import Classifier, Crop, export, predict
+from keras_resnet.inference.runtimes.saved_model import load_signatures
+from tests.deploy import stand_ins
 from tests.helpers import ROOT, SCRIPTS, encode, execute, other_python, picture, python, write
 
 EXPORT = ROOT / "export"
@@ -28,72 +28,37 @@ def photo(tmp_path):
     return write(tmp_path / "photo.jpg", encode(picture(3, (70, 50)), orientation=8))
 
 
-def assert_prints_the_runs_answer(output, run, photo):
-    found, (expected,) = json.loads(output), predict(run, photo)
-    assert found["labels"] == expected.labels
-    np.testing.assert_allclose(found["scores"], expected.scores, atol=2e-3)
-
-
-def test_rest_client(signatures, run, photo):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            assert self.path == "/v1/models/resnet:predict"
-            instances = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["instances"]
-            try:
-                out = signatures["serving_default"]([base64.b64decode(instance["b64"]) for instance in instances])
-                status, body = (
-                    200,
-                    {"predictions": [{key: out[key][i].tolist() for key in out} for i in range(len(instances))]},
-                )
-            except tf.errors.InvalidArgumentError as error:
-                status, body = 400, {"error": error.message}
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(body, default=bytes.decode).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        client = (
-            sys.executable,
-            EXPORT / "rest_client.py",
-            f"--url=http://127.0.0.1:{server.server_port}/v1/models/resnet",
-        )
-        good, bad = execute(*client, photo), execute(*client, __file__, check=False)
-        server.shutdown()
-    assert_prints_the_runs_answer(good.stdout, run, photo)
-    assert bad.returncode == 1 and "must be a JPEG or a PNG" in bad.stderr
-
-
 def serving_module(name):
     return pytest.importorskip(
         f"tensorflow_serving.{name}", reason="tensorflow-serving-api is missing; .ci/run installs it"
     )
 
 
-def test_grpc_client(signatures, run, photo):
-    import grpc
+@pytest.mark.parametrize("compose_file", ["compose.yaml", "compose.batching.yaml"])
+@pytest.mark.parametrize("kind", ["rest", "grpc"])
+def test_a_client_sends_many_images_and_loses_only_the_damaged(kind, compose_file, signatures, photos):
+    if kind == "grpc":
+        serving_module("apis.predict_pb2")
+    scheduler, paths = stand_ins.Scheduler(signatures["serving_default"], compose_file), sorted(photos.glob("*/*"))[:70]
+    scheduler.company = [b"the damaged file of another client"]
+    with getattr(stand_ins, f"{kind}_server")(scheduler) as flag:
+        done = execute(sys.executable, EXPORT / f"{kind}_client.py", flag, __file__, *paths, check=False)
+    found = list(map(json.loads, done.stdout.splitlines()))
+    assert [(one["path"], one["labels"][0]) for one in found] == [(str(path), path.parent.name) for path in paths]
+    expected = signatures["serving_default"]([path.read_bytes() for path in paths])["scores"]
+    np.testing.assert_allclose([one["scores"] for one in found], expected, atol=1e-5)
+    assert done.returncode == 1 and f"error: {__file__}" in done.stderr and "must be a JPEG or a PNG" in done.stderr
 
-    service, messages = serving_module("apis.prediction_service_pb2_grpc"), serving_module("apis.predict_pb2")
 
-    class Servicer(service.PredictionServiceServicer):
-        def Predict(self, request, context):
-            assert request.model_spec.name == "resnet"
-            out = signatures[request.model_spec.signature_name or "serving_default"](
-                tf.make_ndarray(request.inputs["image_bytes"])
-            )
-            return messages.PredictResponse(
-                outputs={key: tf.make_tensor_proto(out[key]) for key in request.output_filter or out}
-            )
-
-    server = grpc.server(ThreadPoolExecutor(1))
-    service.add_PredictionServiceServicer_to_server(Servicer(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    try:
-        output = execute(sys.executable, EXPORT / "grpc_client.py", f"--address=127.0.0.1:{port}", photo).stdout
-    finally:
-        server.stop(0)
-    assert_prints_the_runs_answer(output, run, photo)
+def test_as_shipped_no_request_fails_for_its_size_or_for_another(signatures, photo):
+    shipped, batching = (
+        stand_ins.Scheduler(signatures["serving_default"], name) for name in ("compose.yaml", "compose.batching.yaml")
+    )
+    shipped.company = batching.company = [b"damaged"]
+    for count in (1, 33):
+        assert len(shipped([photo.read_bytes()] * count)["labels"]) == count
+        with pytest.raises(stand_ins.Refused):
+            batching([photo.read_bytes()] * count)
 
 
 def test_warm_up_requests_parse_and_run(signatures, exported):
@@ -127,10 +92,34 @@ def test_the_servers_older_tensorflow_loads_it(exported, signatures, photo):
     )
 
 
-def test_on_device_example_needs_neither_tensorflow_nor_the_package(exported, run, photo):
+@pytest.mark.parametrize(
+    "crop",
+    [Crop(24), Crop((16, 24), 0.9, "bicubic"), Crop((16, 24), fit="stretch"), Crop((24, 16), fit="pad")],
+    ids=repr,
+)
+def test_the_example_needs_its_runtime_and_pillow_alone(crop, run, photo, tmp_path):
+    model = keras_resnet.create_model("resnet8", weights=run / "model.keras", input_shape=(*crop.shape, 3), classes=3)
+    classifier = Classifier.from_model(model, ["blue", "green", "red"], crop)
+    export(classifier, tmp_path / "out", formats=["float32", "onnx_float32"])
+    (expected,) = classifier.predict(photo)
     code = f"import runpy; runpy.run_path({str(EXPORT / 'on_device.py')!r}, run_name='__main__')"
-    output = python(code, exported / "tflite/float32.tflite", photo, without=["tensorflow", "keras", "keras_resnet"])
-    assert_prints_the_runs_answer(output, run, photo)
+    for name, other in (("tflite/float32.tflite", "onnxruntime"), ("onnx/float32.onnx", "ai_edge_litert")):
+        without = ["tensorflow", "keras", "keras_resnet", "onnx", other]
+        found = json.loads(python(code, tmp_path / "out" / name, photo, without=without))
+        assert found["labels"] == expected.labels
+        np.testing.assert_allclose(found["scores"], expected.scores, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["float32.onnx", "int8.onnx"])
+def test_onnx_files_are_valid_and_take_any_batch(name, exported):
+    onnx.checker.check_model(exported / "onnx" / name, full_check=True)
+    session = onnxruntime.InferenceSession(exported / "onnx" / name)
+    (given,), (taken,) = session.get_inputs(), session.get_outputs()
+    assert (given.name, given.type, given.shape[1:]) == ("images", "tensor(uint8)", [24, 24, 3])
+    pixels = np.stack([np.asarray(picture(i, (24, 24))) for i in range(5)])
+    together, alone = (session.run([taken.name], {"images": batch})[0] for batch in (pixels, pixels[3:4]))
+    assert taken.name == "probabilities" and together.shape == (5, 3)
+    np.testing.assert_allclose(together[3:4], alone, atol=1e-5)
 
 
 def test_mediapipe_classifies_with_each_file(exported, run, tmp_path):

@@ -1,5 +1,5 @@
 import json
-import shutil
+import sys
 
 import keras
 import numpy as np
@@ -7,19 +7,19 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
+from PIL import Image
 from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_resnet
 from keras_resnet import Classifier, UserError, evaluate, export, predict
-from keras_resnet.deploy import release
 from keras_resnet.deploy.lite.graph import LiteGraph, Op
 from keras_resnet.deploy.lite.rounding import round_kernel
-from keras_resnet.images.decoding import synthetic_images
-from keras_resnet.inference.predictors import open_tflite
-from keras_resnet.inference.serving_loader import load_signatures
+from keras_resnet.images.crop import synthetic_images
+from keras_resnet.inference.predictors import open_predictor
+from keras_resnet.inference.runtimes.saved_model import load_signatures
 from keras_resnet.models import rivals
 from keras_resnet.models.tuned.layers import precision
-from tests.helpers import encode, picture, randomize, write, write_classes
+from tests.helpers import SCRIPTS, encode, execute, picture, randomize, write, write_classes
 
 LITE = ("float32", "float16", "int8")
 
@@ -33,27 +33,31 @@ def assert_wholly_in_xnnpack(path):
     assert set(graph.main.inputs) <= set(delegate["inputs"]) and list(delegate["outputs"]) == list(graph.main.outputs)
 
 
-def test_every_artifact_answers_as_the_run_does(run, exported, photos):
+def test_every_artifact_answers_as_the_run_does(run, exported, photos, held_out):
     expected = list(predict(run, photos / "red"))
     for model, tolerance in [
-        (exported, 1e-5),
+        (exported / "saved_model", 1e-5),
+        (exported / "onnx/float32.onnx", 1e-5),
+        (exported / "onnx/int8.onnx", 5e-2),
         *((exported / "tflite" / f"{name}.tflite", t) for name, t in zip(LITE, (1e-5, 5e-3, 5e-2), strict=True)),
     ]:
         found = list(predict(model, photos / "red"))
         assert [p.labels[0] for p in found] == ["red"] * 30
         np.testing.assert_allclose([p.scores for p in found], [p.scores for p in expected], atol=tolerance)
-        assert (evaluate(model, photos).count, evaluate(model, photos).top1) == (9, 1)
+        assert (evaluate(model, photos).count, evaluate(model, photos).top1) == (held_out, 1)
     assert (exported / "labels.txt").read_text() == "blue\ngreen\nred\n"
     report = json.loads((exported / "report.json").read_text())
-    assert [(a["agreement"], a["accuracy"]) for a in report["artifacts"].values()] == [(1, 1)] * 4
+    assert [(a["agreement"], a["accuracy"]) for a in report["artifacts"].values()] == [(1, 1)] * 6
 
 
 def test_serving_signature_on_a_mixed_batch(run, exported, tmp_path):
     data = [encode(picture(1, (90, 50)), orientation=6), encode(picture(2, (33, 70)).convert("RGBA"), "PNG")]
     expected = list(predict(run, [write(tmp_path / f"{i}.jpg", one) for i, one in enumerate(data)]))
-    found = load_signatures(exported / "saved_model" / "1")["serving_default"](data)
+    signatures, classifier = load_signatures(exported / "saved_model" / "1"), Classifier.load(run)
+    found, crops = signatures["serving_default"](data), signatures["crops"](data)["images"]
     assert [[label.decode() for label in row] for row in found["labels"]] == [p.labels for p in expected]
-    np.testing.assert_allclose(found["scores"], [p.scores for p in expected], atol=5e-3)  # resizing rounds
+    assert np.abs(crops.astype(int) - list(map(classifier.crop.pixels, data))).max() <= 1
+    np.testing.assert_allclose(found["probabilities"], classifier.model(crops), atol=1e-5)
 
 
 def test_saved_model_is_folded_plain_and_holds_its_weights_once(run, exported):
@@ -75,38 +79,19 @@ def test_saved_model_stores_only_the_variables_that_are_not_folded(tmp_path):
     model = keras.Sequential(
         [keras.Input((8, 8, 3)), layers.Conv2D(512, 7), layers.PReLU(), layers.Flatten(), layers.Dense(9)]
     )
-    export(randomize(model), tmp_path, formats=["saved_model"])
+    export(randomize(model), tmp_path, formats=["saved_model"], multi_label=False)
     stored = tf.train.list_variables(str(tmp_path / "saved_model/1/variables/variables"))
     assert [shape for _, shape in stored if shape] == [[2, 2, 512]]
-
-
-def test_a_new_version_leaves_the_old_and_a_failed_artifact_is_not_published(
-    run, exported, photos, tmp_path, monkeypatch
-):
-    folder = shutil.copytree(exported, tmp_path / "export")
-    old = (folder / "saved_model/1/saved_model.pb").stat()
-
-    def spoilt(content, _):
-        graph = LiteGraph(content)
-        head = graph.operators[-2]
-        head.inputs[1] = graph.new_tensor(head.inputs[1], np.float32, -graph.constant(head.inputs[1]))
-        return graph
-
-    monkeypatch.setattr(release, "quantize", spoilt)
-    with pytest.raises(UserError, match=r"int8 was not published: it agrees on 0\.0%"):
-        export(run, folder, photos, bfloat16=True)
-    assert sorted(path.name for path in folder.glob("[st]*/*")) == ["1", "2", "float16.tflite", "float32.tflite"]
-    assert (folder / "saved_model/1/saved_model.pb").stat().st_mtime_ns == old.st_mtime_ns
-    write(folder / "labels.txt", "my own\n")
-    with pytest.raises(UserError, match=r"labels\.txt was changed"):
-        export(run, folder)
 
 
 def test_little_or_no_data(run, tmp_path, capsys):
     report = export(run, tmp_path / "a", write_classes(tmp_path / "data", 1, start=99), formats=["int8"])
     assert report["artifacts"]["int8"]["agreement"] == 1
-    assert list(export(run, tmp_path / "b", formats=["float16", "int8"])["artifacts"]) == ["float16"]
+    assert list(export(run, tmp_path / "b")["artifacts"]) == ["saved_model", "float32", "float16", "onnx_float32"]
     assert "No int8 file" in capsys.readouterr().err
+    with pytest.raises(UserError, match="int8 needs --data"):
+        export(run, tmp_path / "c", formats=["int8"])
+    assert not (tmp_path / "c").exists()
 
 
 def fitted(model, photos, scale=1.0, loss="sparse_categorical_crossentropy", epochs=12):
@@ -127,7 +112,7 @@ def test_a_users_own_mixed_precision_model(photos, tmp_path):
     fitted(model, photos, loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True), epochs=20)
     model.save(tmp_path / "mine.keras")
     report = export(tmp_path / "mine.keras", tmp_path / "out", photos)
-    assert report["class_ids"] == ("blue", "green", "red")
+    assert report["class_ids"] == ("blue", "green", "red") and len(report["artifacts"]) == 6
     assert min(artifact["accuracy"] for artifact in report["artifacts"].values()) > 0.9
 
 
@@ -139,8 +124,45 @@ def test_a_model_trained_on_unit_pixels_is_not_fed_bytes(photos, tmp_path):
     with pytest.raises(UserError, match="pixel_max=1"):
         export(model, tmp_path)
     export(model, tmp_path, formats=["float32"], pixel_max=1, class_ids=["other", "red"])
-    found = open_tflite(tmp_path / "tflite/float32.tflite").scores((images * 255).round().astype(np.uint8))
+    found = open_predictor(tmp_path).probabilities((images * 255).round().astype(np.uint8))
     np.testing.assert_allclose(found[:, 1:], model(images), atol=1e-4)
+
+
+def test_a_users_model_that_saw_stretched_images_is_exported_so(tmp_path, capsys):
+    for i in range(40):
+        pixels = np.array(picture(i, (64, 16), spread=10))
+        pixels[:, :8] = 255 * (i % 2)  # which a centre crop never shows
+        write(tmp_path / "wide" / "ab"[i % 2] / f"{i}.png", encode(Image.fromarray(pixels), "PNG"))
+    model = keras.Sequential(
+        [keras.Input((16, 16, 3)), layers.Rescaling(1 / 128, -1), layers.Flatten(), layers.Dense(2, "softmax")]
+    )
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(keras.utils.image_dataset_from_directory(tmp_path / "wide", batch_size=8, image_size=(16, 16)), epochs=8)
+    report = export(model, tmp_path / "out", tmp_path / "wide", formats=["float32"])
+    assert (report["crop"]["fit"], report["artifacts"]["float32"]["accuracy"]) == ("stretch", 1)
+    assert "Chose the fit 'stretch'" in capsys.readouterr().err
+
+
+def test_an_export_is_the_same_where_a_gpu_is_seen(tmp_path, monkeypatch):
+    """Without oneDNN, a CPU's fused convolution refuses the grouped kernels that a GPU takes."""
+    model = randomize(keras_resnet.build(small(bottleneck(groups=4, inner_width=16))))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: ["a GPU"])
+    export(model, tmp_path, formats=["saved_model"], pixel_max=255)
+    assert tf.config.experimental.tensor_float_32_execution_enabled()
+    script, photo = SCRIPTS / "load_like_the_server.py", write(tmp_path / "x.png", encode(picture(0), "PNG"))
+    output = execute(sys.executable, script, tmp_path / "saved_model/1", photo, TF_ENABLE_ONEDNN_OPTS="0").stdout
+    assert sum(json.loads(output)[1]) == pytest.approx(1)
+
+
+def test_a_large_int8_head_keeps_to_what_phones_delegates_take(photos, tmp_path):
+    body = [layers.Rescaling(1 / 255), layers.Conv2D(128, 3, activation="relu"), layers.GlobalAveragePooling2D()]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *body, layers.Dense(1000, "softmax")])
+    report = export(model, tmp_path, photos, formats=["int8", "onnx_int8"])
+    graph = LiteGraph((tmp_path / "tflite/int8.tflite").read_bytes())
+    widening = [op for op in graph.operators if graph.kind(op) == Op.DEQUANTIZE]
+    assert {graph.model.operatorCodes[op.opcodeIndex].version for op in widening} == {2}
+    assert {len(graph.tensors[op.inputs[0]].quantization.scale) for op in widening} == {1}
+    assert all(a["bytes"] < 200_000 and a["max_error"] < 2e-5 for a in report["artifacts"].values())
 
 
 def small(block, stem=None, **options):
@@ -174,8 +196,8 @@ def test_each_family_trains_reloads_and_runs_in_xnnpack(family, photos, tmp_path
     images = fitted(model, photos, epochs=20)
     model.save(tmp_path / "m.keras")
     np.testing.assert_allclose(keras_resnet.load(tmp_path / "m.keras")(images), model(images), atol=1e-6)
-    report = export(tmp_path / "m.keras", tmp_path / "out", photos, formats=LITE)
-    assert report["source_accuracy"] > 0.9
+    report = export(tmp_path / "m.keras", tmp_path / "out", photos, formats=[*LITE, "onnx"])
+    assert report["source_accuracy"] > 0.9 and len(report["artifacts"]) == 5
     for name in LITE:
         assert_wholly_in_xnnpack(tmp_path / "out" / "tflite" / f"{name}.tflite")
 

@@ -12,7 +12,13 @@ from keras_resnet.deploy.serving import graph_images
 from tests.helpers import encode, picture
 from tests.test_images import claiming
 
-CROPS = (Crop(24, 0.875, "bilinear"), Crop(31, 0.95, "bicubic"))
+CROPS = (
+    Crop(24, 0.875, "bilinear"),
+    Crop(31, 0.95, "bicubic"),
+    Crop((20, 36), 0.9),
+    Crop((20, 36), interpolation="bicubic", fit="stretch"),
+    Crop((33, 24), fit="pad"),
+)
 GRAPHS = {
     crop: tf.function(
         lambda data, crop=crop: graph_images.pixels(data, crop), [tf.TensorSpec((), tf.string)], autograph=False
@@ -28,7 +34,7 @@ def assert_as_pillow(data, crop=CROPS[0]):
     assert difference.max() <= 2 and difference.mean() < (1 if Image.open(io.BytesIO(data)).mode == "CMYK" else 0.5)
 
 
-@settings(max_examples=120)
+@settings(max_examples=200)
 @given(
     st.integers(1, 200),
     st.integers(1, 200),
@@ -38,8 +44,6 @@ def assert_as_pillow(data, crop=CROPS[0]):
 )
 def test_any_image_is_seen_as_pillow_sees_it(width, height, form, orientation, crop):
     kind, mode = form.split()
-    if mode in ("1", "P"):  # dithered: bicubic overshoot is clipped, and Pillow may take its two passes in either order
-        crop = CROPS[0]
     image = picture(width, (width, height)).convert(mode)
     if mode.endswith("A"):
         image.putalpha(picture(1, image.size).convert("L"))

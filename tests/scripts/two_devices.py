@@ -7,17 +7,20 @@ import numpy as np
 import tensorflow as tf
 
 import keras_resnet
-from keras_resnet.training.replicas import on_tensorflow as tf_replicas
+from keras_resnet.training.replicas import on_tensorflow
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 photos, out, settings = *sys.argv[1:3], json.loads(sys.argv[3])
 keras_resnet.train(photos, f"{out}/two", **settings)
+tuning = {"weights": sys.argv[4], "steps": 3, "batch_size": 16, "precision": "float32", "unfreeze": "all"}
+keras_resnet.train(photos, f"{out}/tuned", **tuning)
+keras_resnet.train(sys.argv[5], f"{out}/tags", **settings)
 settings |= {"sync_batch_norm": False, "accumulate": 2}
 keras_resnet.train(photos, f"{out}/plain", **settings)
 keras_resnet.train(photos, f"{out}/float16", **settings | {"precision": "mixed_float16", "recipe": "fast"})
-tf_replicas.wants_xla = lambda _: True  # as on GPUs
+on_tensorflow.wants_xla = lambda _: True  # as on GPUs
 keras_resnet.train(photos, f"{out}/xla", **settings)
 
 # A user's own fit, whose last batch leaves one replica empty.

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from keras_resnet import read_run, train
-from tests.helpers import CLI, SCRIPTS, execute, weights_of
+from tests.helpers import CLI, SCRIPTS, execute, weights_of, write_tagged
 
 KILLS = int(os.environ.get("KILLS", "2"))
 
@@ -28,7 +28,7 @@ def start(photos, out, settings, **environment):
 
 def wait_for_a_new_checkpoint(run, process):
     def written():
-        return [path.stat().st_mtime_ns for path in run.glob("checkpoints/train.npz")]
+        return [path.stat().st_mtime_ns for path in run.glob("checkpoints/train.safetensors")]
 
     before, deadline = written(), time.monotonic() + 200
     while written() == before:
@@ -65,13 +65,22 @@ SYNCHRONISED = {
     "batch_size": 16,
     "precision": "float32",
     "sync_batch_norm": True,
+    "calibrate": False,  # whose steps would hide how close two runs are
 }
 
 
-def test_two_logical_devices(photos, tmp_path):
+def test_two_logical_devices(photos, run, tmp_path):
     settings = SYNCHRONISED | {"steps": 3}
-    execute(sys.executable, SCRIPTS / "two_devices.py", photos, tmp_path, json.dumps(settings))
+    write_tagged(tmp_path / "tagged", 40)
+    execute(
+        sys.executable, SCRIPTS / "two_devices.py", photos, tmp_path, json.dumps(settings), run, tmp_path / "tagged"
+    )
     train(photos, tmp_path / "one", **settings)
+    train(tmp_path / "tagged", tmp_path / "tags alone", **settings)
+    train(photos, tmp_path / "tuned alone", weights=run, steps=3, batch_size=16, precision="float32", unfreeze="all")
+    assert read_run(tmp_path / "tuned")["kept"] == "all"
+    for name, tolerance in (("tags", 2e-3), ("tuned", 1e-4)):
+        np.testing.assert_allclose(weights_of(tmp_path / name), weights_of(tmp_path / f"{name} alone"), atol=tolerance)
     assert read_run(tmp_path / "two")["environment"]["devices"] == "2 devices under MirroredStrategy"
     np.testing.assert_allclose(weights_of(tmp_path / "two"), weights_of(tmp_path / "one"), atol=2e-3)
     np.testing.assert_allclose(weights_of(tmp_path / "xla"), weights_of(tmp_path / "plain"), atol=2e-3)

@@ -4,13 +4,18 @@ import pytest
 from hypothesis import given, strategies as st
 
 from keras_resnet import Recipe, UserError, create_model
+from keras_resnet.data.summary import Summary
 from keras_resnet.training import recipes
-from keras_resnet.training.finetuning import fit_head
 from keras_resnet.training.optimizer import RecipeOptimizer, Schedule, orthogonalized
+from keras_resnet.training.origins import find_origin
+from keras_resnet.training.plan import Hardware, make_plan
 
 
-def resolve(images=50_000, replicas=1, **settings):
-    return recipes.resolve({"model": "resnet20", "weights": "none", "image_size": 32, **settings}, images, replicas)
+def resolve(images=50_000, replicas=1, side=32, aspect=1.0, classes=("a", "b"), **settings):
+    data, hardware = Summary(images, True, classes, side, aspect), Hardware(replicas, "", "float32", "")
+    settings = {"model": "resnet20", "weights": "none", "image_size": 32, **settings}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    return make_plan(settings, find_origin(settings, data), data, hardware).recipe
 
 
 def test_the_papers_cifar_recipe():
@@ -20,6 +25,7 @@ def test_the_papers_cifar_recipe():
     np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001, 0.001], rtol=1e-5)
     warm_ups = {"resnet20": 0, "resnet56": 400, "resnet110": 400, "plain56": 0, "plain110": 400}
     warm_ups |= {"resnet34": 0, "resnet50": 0, "resnet50v2": 0, "resnet152": 0, "cifar_resnet50": 400}
+    warm_ups |= {"seresnet56": 400, "resnet56v1": 400}
     assert {name: resolve(recipe="paper", model=name, steps=64_000).warmup * 64_000 for name in warm_ups} == warm_ups
 
 
@@ -36,13 +42,22 @@ def test_the_papers_imagenet_recipe():
 
 
 def test_defaults_follow_the_data_and_the_batch():
-    assert [resolve(weights="imagenet").recipe, resolve().recipe, resolve(1_000_000).recipe] == [
+    assert [resolve(model="resnet18", weights="imagenet").recipe, resolve().recipe, resolve(1_000_000).recipe] == [
         "finetune",
         "fast",
         "modern",
     ]
     assert resolve(recipe="paper", batch_size=512).learning_rate == pytest.approx(0.4)
     assert resolve(recipe="paper", batch_size=512, learning_rate=0.3).learning_rate == 0.3
+
+
+def test_defaults_follow_the_images():
+    free = {"model": None, "weights": None, "image_size": None}
+    thumbnails, photos = resolve(800, **free), resolve(800, side=400, **free)
+    assert [(r.weights, r.image_size) for r in (thumbnails, photos)] == [("resnet50d.ra2_in1k", n) for n in (128, 224)]
+    assert thumbnails.epochs > photos.epochs > resolve(100_000, side=400, **free).epochs
+    assert (resolve().fit, resolve(aspect=3.0).fit) == ("centre", "stretch")
+    assert resolve(classes=("turn left", "turn right")).flip == "none"
 
 
 @given(
@@ -131,12 +146,3 @@ def test_stacked_variables_are_updated_as_they_would_be_alone(name, monkeypatch)
     assert not np.allclose(results[0][0], start[3], atol=1e-3)
     for alone, stacked in zip(*results, strict=True):
         np.testing.assert_allclose(stacked, alone, atol=1e-5)
-
-
-def test_head_is_fitted_whatever_the_features_scale():
-    random = np.random.default_rng(0)
-    labels = np.arange(90) % 3
-    features = (random.normal(size=(3, 20))[labels] + random.normal(5, 0.5, (90, 20))).astype(np.float32)
-    logits = [x @ kernel + bias for x in (features, 1000 * features) for kernel, bias, *_ in [fit_head(x, labels, 3)]]
-    assert (logits[0].argmax(1) == labels).all()
-    np.testing.assert_allclose(*logits, atol=0.05)

@@ -8,27 +8,20 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import safetensors.numpy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_resnet
 from keras_resnet import UserError, read_run, train
 from keras_resnet.support import files
-from tests.helpers import cli, weights_of, write, write_classes
+from tests.helpers import cli, snapshot, texture, weights_of, write, write_classes
 
 TINY = {"model": "resnet8", "image_size": 24, "epochs": 5}
 
 
-def snapshot(folder):
-    return {
-        path: (path.stat().st_mtime_ns, path.read_bytes())
-        for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
-    }
-
-
-def test_a_run_learns_and_records_itself(run):
+def test_a_run_learns_and_records_itself(run, held_out):
     record = read_run(run)
-    assert (record["results"]["validation"]["count"], record["results"]["validation"]["top1"]) == (9, 1)
+    assert (record["results"]["validation"]["count"], record["results"]["validation"]["top1"]) == (held_out, 1)
     assert record["recipe"]["recipe"] == "fast" and record["environment"]["precision_reason"]
     assert {layer.dtype_policy.name for layer in keras.saving.load_model(run / "model.keras").layers} == {"float32"}
     rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
@@ -42,7 +35,7 @@ def test_rerun_changes_nothing_and_other_settings_are_refused(run, photos, tmp_p
     assert train(photos, run, **TINY).class_ids == ("blue", "green", "red")
     with pytest.raises(UserError, match="seed was 0 and is now 1"):
         train(photos, run, **TINY, seed=1)
-    with pytest.raises(UserError, match="images or labels have changed"):
+    with pytest.raises(UserError, match=f"images or labels have changed.*--weights {run}"):
         train(write_classes(tmp_path, 30, start=1), run, **TINY)
     with files.exclusive(run), pytest.raises(UserError, match="another process"):
         train(photos, run, **TINY)
@@ -57,12 +50,14 @@ def test_a_users_folder_is_refused_untouched(photos, tmp_path):
 
 
 def test_modern_leaves_global_state_and_gives_true_statistics(photos, tmp_path):
-    random.seed(5)
-    before = keras.config.dtype_policy().name, np.random.get_state()[1].tolist()
+    def state():
+        return keras.config.dtype_policy().name, random.getstate(), np.random.get_state()[1].tolist()
+
+    before = state()
     classifier = train(
         photos, tmp_path, **TINY, recipe="modern", average=0.9, precision="mixed_bfloat16", batch_size=16
     )
-    assert (keras.config.dtype_policy().name, np.random.get_state()[1].tolist()) == before
+    assert state() == before
     # Those of training's own crops, borders included, but without the mixing.
     images = np.concatenate([x for x, _ in keras_resnet.open_dataset(photos).train_batches(81, 24).repeat(4)])
     layer = classifier.model.get_layer("stage3_block1_bn2")
@@ -74,51 +69,37 @@ def test_modern_leaves_global_state_and_gives_true_statistics(photos, tmp_path):
 def test_nan_stops_and_keeps_the_last_good_checkpoint(photos, tmp_path):
     with pytest.raises(UserError, match="turned NaN"):
         train(photos, tmp_path, **TINY, recipe="paper", learning_rate=1e7, checkpoint_seconds=0)
-    with np.load(tmp_path / "checkpoints" / "train.npz") as saved:
-        assert all(np.isfinite(saved[name]).all() for name in saved.files if name != "state")
+    saved = safetensors.numpy.load_file(tmp_path / "checkpoints" / "train.safetensors")
+    assert "velocity/stem_conv1/kernel" in saved and all(np.isfinite(array).all() for array in saved.values())
     assert not (tmp_path / "model.keras").exists()
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(run, photos, tmp_path, monkeypatch):
-    def fill_up(path, *_, **__):
-        path.write_bytes(b"half")
+    def fill_up(path, _):
+        path.write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(OSError, match="No space"):
         train(
-            photos, tmp_path, **TINY, checkpoint_seconds=0, on_epoch=lambda _: monkeypatch.setattr(np, "savez", fill_up)
+            photos,
+            tmp_path,
+            **TINY,
+            checkpoint_seconds=0,
+            on_epoch=lambda _: monkeypatch.setattr(Path, "write_bytes", fill_up),
         )
     monkeypatch.undo()
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["train.npz"]
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["train.safetensors"]
     train(photos, tmp_path, **TINY)
     np.testing.assert_array_equal(weights_of(tmp_path), weights_of(run))
 
 
-def test_finetune_stops_at_the_head_when_that_is_enough(photos, tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path_factory.mktemp("home"))
-    Path("imagenet").mkdir()  # is not what weights="imagenet" means
-    model = train(photos, tmp_path, model="resnet18", image_size=72).model
-    record = read_run(tmp_path)
-    assert [row["phase"] for row in record["history"]] == ["head"] and record["results"]["validation"]["top1"] == 1
-    pretrained = keras_resnet.ResNet18().get_layer("stage4_block2_bn2").get_weights()
-    np.testing.assert_array_equal(model.get_layer("stage4_block2_bn2").get_weights(), pretrained)
-
-
-def test_finetune_from_a_run_unfreezes_only_the_last_stage(run, tmp_path):
-    data = write_classes(tmp_path / "data", 10, ["red", "blue"])
-    model, before = train(data, tmp_path / "run", weights=run, unfreeze="last", epochs=2).model, keras_resnet.load(run)
-    names = ("stage2_block1_conv2", "stage2_block1_bn2", "stage3_block1_conv1")
-    same = [np.array_equal(model.get_layer(name).get_weights(), before.get_layer(name).get_weights()) for name in names]
-    assert same == [True, True, False] and model.output_shape == (None, 2)
-    assert all(layer.trainable for layer in model.layers)
-
-
-def test_finetune_tries_more_when_the_head_is_poor_and_keeps_the_best(run, tmp_path):
-    data = write_classes(tmp_path / "data", 20, ["a", "bb", "ccc", "dddd"])  # nothing tells these apart
-    train(data, tmp_path / "run", weights=run, learning_rate=0.0)
-    record = read_run(tmp_path / "run")
-    assert record["history"][1]["phase"] == "last"
-    assert record["results"]["validation"]["top1"] >= record["history"][0]["val_accuracy"] - 1 / 8
+def test_balance_moves_answers_to_the_rare_class(tmp_path):
+    images = [texture(i, (8, 8)) for i in range(300)]  # nothing tells the classes apart
+    data, shares = (images[:200], ["common"] * 180 + ["rare"] * 20), []
+    for balance in (False, True):
+        model = train(data, tmp_path / str(balance), model="resnet8", recipe="paper", steps=12, balance=balance)
+        shares.append(np.mean([found.scores[found.labels.index("rare")] for found in model.predict(images[200:])]))
+    assert shares[0] < 0.25 < 0.35 < shares[1] < 0.65
 
 
 def test_names_stay_text_in_the_report_and_in_csv(tmp_path):

@@ -107,7 +107,8 @@ def _workbook(name: str, data: bytes) -> list[Grid]:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheets = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in book.sheet_names}
+        opened = (book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names)
+        sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in opened}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{name} is not a whole workbook ({first_line(error)})") from None
 
