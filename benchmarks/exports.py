@@ -91,7 +91,7 @@ def runtimes(bench: Bench) -> Results:
 
 
 def int8(bench: Bench) -> Results:
-    """Each quantiser has the same float file and photos: 100 to find ranges, and 800 others to be judged on."""
+    """Each quantiser has the same network and photos: 100 to find ranges, and 800 others to be judged on."""
     paths = sorted(bench.data.glob("scenes/images/*"))[:450] + sorted(bench.data.glob("clothing/test/*/*"))[:450]
     for_ranges, judging = paths[::9], [path for i, path in enumerate(paths) if i % 9]
     data = bench.work / "data"
@@ -100,11 +100,13 @@ def int8(bench: Bench) -> Results:
         for path in some:
             (data / split / "any" / path.name).symlink_to(path)
     ours, ranges = bench.work / "ours", bench.work / "ranges.npy"
-    keras_resnet.export(UNTUNED, ours, data, formats=["float32", "int8", "onnx"])
+    keras_resnet.export(UNTUNED, ours, data, formats=["int8", "onnx"])
     np.save(ranges, _pixels(UNTUNED, for_ranges))
     files = {"our int8.onnx": ours / "onnx/int8.onnx", "our int8.tflite": ours / "tflite/int8.tflite"}
     files["TensorFlow's converter"] = bench.work / "converter.tflite"
-    keras.saving.load_model(stock_file(bench, UNTUNED)).export(
+    stock = keras.saving.load_model(stock_file(bench, UNTUNED))
+    stock.export(str(bench.work / "float32.tflite"), format="litert", verbose=False)
+    stock.export(
         str(files["TensorFlow's converter"]),
         format="litert",
         verbose=False,
@@ -112,7 +114,7 @@ def int8(bench: Bench) -> Results:
         representative_dataset=lambda: ([image[None].astype(np.float32)] for image in np.load(ranges)),
     )
     commands = [(sys.executable, PEERS / "ort_quantize.py", ours / "onnx/float32.onnx", ranges, bench.work)]
-    commands += bench.peer("", "edge_quantize.py", ours / "tflite/float32.tflite", ranges, bench.work).values()
+    commands += bench.peer("", "edge_quantize.py", bench.work / "float32.tflite", ranges, bench.work).values()
     for command in commands:
         files |= {name: Path(path) for name, path in json_of(command).items()}
     pixels = _pixels(UNTUNED, judging)

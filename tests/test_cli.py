@@ -3,6 +3,7 @@ import json
 import pytest
 
 from keras_resnet import open_dataset
+from keras_resnet.cli import commands
 from tests.helpers import cli, python, write
 
 
@@ -59,7 +60,9 @@ def test_a_mistake_gets_one_line(arguments, message, photos, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_models_lists_costs_and_weights():
-    rows = {name: rest for name, *rest in map(str.split, cli("models").stdout.splitlines())}
+def test_models_lists_costs_and_weights(monkeypatch, capsys):
+    monkeypatch.setattr("keras_resnet.models.cost.LISTED", ("resnet18", "resnet110"))
+    commands.models()
+    rows = {name: rest for name, *rest in map(str.split, capsys.readouterr().out.splitlines())}
     assert rows["resnet18"] == ["224", "11,689,512", "1.81e9", "a1_in1k", "(71.5%),", "tv_in1k", "(69.8%)"]
-    assert rows["resnet1202"][:2] == ["32", "19,421,274"]
+    assert rows["resnet110"][:2] == ["32", "1,727,962"]

@@ -11,7 +11,7 @@ _IMAGES_FOR_EACH = 8  # centre, on average, so that a centre stands for a kind o
 _FALSE_ALARMS = 0.025  # the share of the held-out images that fall below the limit
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit_vectors(vectors: np.ndarray) -> np.ndarray:
     return np.asarray(vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12), np.float32)
 
 
@@ -25,13 +25,13 @@ class Familiarity:
     @classmethod
     def fitted(cls, training: np.ndarray, held_out: np.ndarray) -> "Familiarity":
         """From the features of images that the model has seen, and of some that it has not."""
-        units = _unit(training)
+        units = unit_vectors(training)
         count = min(max(len(units) // _IMAGES_FOR_EACH, 1), _MAX_CENTRES)
         centres = units[:count]  # the images come in a random order
         for _ in range(10):  # k-means, on the sphere
             sums = np.zeros_like(centres)
             np.add.at(sums, nearest := (units @ centres.T).argmax(1), units)
-            centres = _unit(sums[np.bincount(nearest, minlength=len(sums)) >= min(2, len(units))])
+            centres = unit_vectors(sums[np.bincount(nearest, minlength=len(sums)) >= min(2, len(units))])
         small = (127 * centres / (np.abs(centres).max(1, keepdims=True) + 1e-12)).round().astype(np.int8)
         scores = np.sort(cls(small, 0).scores(held_out))
         rank = math.floor(_FALSE_ALARMS * (len(scores) + 1)) - 1
@@ -40,7 +40,7 @@ class Familiarity:
         return cls(small, float(limit))
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray((_unit(features) @ _unit(self.centres.astype(np.float32)).T).max(-1))
+        return np.asarray((unit_vectors(features) @ unit_vectors(self.centres.astype(np.float32)).T).max(-1))
 
     def to_bytes(self) -> bytes:
         return safetensors.numpy.save({"centres": self.centres, "limit": np.array([self.limit])})

@@ -1,7 +1,7 @@
 """`audit`: probable wrong labels, near-copies and outliers in a dataset. It needs no trained run."""
 
 import csv
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -16,6 +16,7 @@ from keras_resnet.data.sources.options import SourceOptions
 from keras_resnet.data.split import Split
 from keras_resnet.data.store.splitting import HoldOut
 from keras_resnet.images.crop import Crop
+from keras_resnet.inference.familiarity import unit_vectors
 from keras_resnet.inference.features import features_of
 from keras_resnet.inference.head import CrossValidation, Problem, folds_of
 from keras_resnet.inference.predictors import Model, for_job, open_predictor
@@ -32,6 +33,8 @@ _SHOWN = 60
 _NEIGHBOURS = 5
 _REFERENCES = 20_000  # images that each is compared with, at most
 _STRAY = 3.0  # deviations below the usual likeness to the nearest images
+_SAME = 0.8  # the cosine of centred features, from which two images of a group show the same thing
+_GROUP_MEMBERS = 100  # that each is compared with
 _CELLS = 1 << 24
 
 
@@ -73,8 +76,8 @@ def audit(data: Source, out: files.PathLike, model: Model = _MODEL, **options: A
         crop = Crop(128 if small else crop.size, 1.0, crop.interpolation, "stretch", dataset.levels)
     features = features_of(for_job(predictor, "rough", len(images)).scorer, images, crop)
     labels = _label_texts(dataset, images)
-    outliers = list(_outliers(images, labels, features))
-    findings = [*_wrong_labels(dataset, images, labels, features), *_duplicates(images, labels), *outliers]
+    findings = [*_outliers(images, labels, features), *_duplicates(images, labels, features)]
+    findings += _wrong_labels(dataset, images, labels, features)  # last, since it takes the features over
     findings.sort(key=lambda finding: (-finding.score, finding.path))
     _write(folder, findings, dataset, images, str(model) if isinstance(model, str | Path) else "the model")
     return findings
@@ -114,21 +117,28 @@ def _wrong_labels(dataset: Dataset, images: Split, labels: list[str], features: 
         yield Finding(images.name_array[row], labels[row], "label", suggestion, (1 + lead) / 2, (row,))
 
 
-def _duplicates(images: Split, labels: list[str]) -> Iterator[Finding]:
-    """A copy under another label is a sure mistake. Others only count twice, and so come after doubtful labels."""
-    firsts: dict[int, int] = {}
+def _duplicates(images: Split, labels: list[str], features: np.ndarray) -> Iterator[Finding]:
+    """A copy under another label is a sure mistake. Others only count twice, and so come after doubtful labels.
+
+    A group may hold mere look-alikes, which a split can afford and a list of what to delete cannot. Features tell.
+    """
+    units = unit_vectors(features - features.mean(0))
+    earlier: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_GROUP_MEMBERS))
     for row in np.argsort(images.name_array, kind="stable").tolist():
-        if (first := firsts.setdefault(int(images.groups[row]), row)) != row:
-            exact = images.identities[row] == images.identities[first]
-            score = (1.0 if labels[row] != labels[first] else 0.5) if exact else 0.4
-            yield Finding(
-                images.name_array[row], labels[row], "duplicate", images.name_array[first], score, (row, first)
-            )
+        if others := list(earlier[images.groups[row]]):
+            cosines = units[others] @ units[row]
+            twin = others[cosines.argmax()]
+            exact = images.identities[row] == images.identities[twin]
+            if exact or cosines.max() >= _SAME:
+                score = (1.0 if labels[row] != labels[twin] else 0.5) if exact else 0.4
+                name, original = images.name_array[[row, twin]]
+                yield Finding(name, labels[row], "duplicate", original, score, (row, twin))
+        earlier[images.groups[row]].append(row)
 
 
 def _outliers(images: Split, labels: list[str], features: np.ndarray) -> Iterator[Finding]:
     """By the mean cosine to the nearest images outside its own group."""
-    units = features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-12)
+    units = unit_vectors(features)
     others, groups = units[:_REFERENCES], images.groups  # the images come in a random order
     nearest, likeness = min(_NEIGHBOURS, len(others) - 1), np.zeros(len(units))
     for rows in np.array_split(np.arange(len(units)), len(units) * len(others) // _CELLS + 1):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnet.data.feed.batches import TrainingBatches
+from keras_resnet.data.feed.batches import EvaluationCrops, TrainingBatches
 from keras_resnet.data.split import Split
 from keras_resnet.inference.metrics import TOP5_CLASSES, ClassEvaluation, Evaluation, TagEvaluation, headline_of
 from keras_resnet.insight import pages, thresholds, verdicts
@@ -46,7 +46,7 @@ def write_report(path: Path, record: Row, scored: Evaluation, images: Split, bat
         classes=[(shown_as[class_id], figures) for class_id, figures in by_recall],
         alarms=thresholds.alarms(scored, names),
         referrals=thresholds.referrals(scored),
-        seen_as=_training_images(batches, names),
+        seen_as=_training_images(batches, names, varied=record["kept"] != "head"),
         mistakes=[
             {
                 "picture": pages.picture_of(images, scored.rows[i], batches.crop.levels),
@@ -74,8 +74,12 @@ def _kept(record: Row) -> str:
     )
 
 
-def _training_images(batches: TrainingBatches, names: list[str]) -> list[Row]:
-    pixels, targets = batches.batch(0, 0, max(batches.batch_size // _TRAINING_IMAGES, 1))
+def _training_images(batches: TrainingBatches, names: list[str], varied: bool) -> list[Row]:
+    if varied:
+        pixels, targets = batches.batch(0, 0, max(batches.batch_size // _TRAINING_IMAGES, 1))
+    else:
+        rows = np.arange(min(len(batches.split), _TRAINING_IMAGES))
+        pixels, targets = EvaluationCrops(batches.split, batches.crop, keep=False)[rows], batches.split.targets(rows)
     return [
         {"picture": pages.picture(image), "label": ", ".join(names[i] for i in np.flatnonzero(own)) or "no tag"}
         for image, own in zip(pixels[:_TRAINING_IMAGES], targets, strict=False)

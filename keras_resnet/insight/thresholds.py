@@ -9,6 +9,7 @@ from keras_resnet.inference.metrics import ClassEvaluation, Evaluation, TagEvalu
 _STEPS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _CONFIDENCES = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MAX_TAGS = 6
+_LEAST_IMAGES = 5  # of one class among several, for its table to say anything
 
 
 class Alarm(NamedTuple):
@@ -42,12 +43,13 @@ def alarms(scored: Evaluation, names: list[str]) -> dict[str, list[Alarm]]:
             found[names[tag]] = _alarms(scored.probabilities[:, tag], scored.targets[:, tag])
     elif isinstance(scored, ClassEvaluation) and scored.probabilities.shape[1]:
         counts = np.bincount(scored.labels, minlength=len(names))
-        common, rare = int(counts.argmax()), int(np.where(counts > 0, counts, counts.max() + 1).argmin())
+        enough = counts >= (1 if len(names) == 2 else _LEAST_IMAGES)
+        common, rare = int(counts.argmax()), int(np.where(enough, counts, counts.max() + 1).argmin())
         if len(names) > 2 and counts[common] > counts.sum() / 2:
             found[f"anything but {names[common]}"] = _alarms(
                 1 - scored.probabilities[:, common], scored.labels != common
             )
-        if len(names) == 2 or 3 * counts[rare] <= counts[common]:
+        if len(names) == 2 or (enough[rare] and 3 * counts[rare] <= counts[common]):
             found[names[rare]] = _alarms(scored.probabilities[:, rare], scored.labels == rare)
     return {name: table for name, table in found.items() if table}
 

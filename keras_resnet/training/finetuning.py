@@ -25,9 +25,9 @@ from keras_resnet.training.networks import freeze_before, head_of
 from keras_resnet.training.plan import Plan
 from keras_resnet.training.runs import Row
 
+FAMILIAR_IMAGES = 4096  # training images, at most, that show what is familiar
 _MAX_FEATURES = 1 << 27  # numbers, over all images
 _HANDOVER = 50  # times the best penalty. A head that fits its images leaves the stages nothing to learn from
-_FEW_MISTAKES = 15
 _ALL_LAYERS = 5000  # images, from which "auto" trains every layer
 _MEASURES = ("loss", "accuracy", "val_loss", "val_accuracy", "seconds")
 
@@ -40,6 +40,7 @@ class Trained:
     history: list[Row]
     kept: str  # the phase whose weights the network has
     cross_validated: np.ndarray | None = None
+    features: np.ndarray | None = None  # of the first training images, if only the head was trained
 
 
 def finetune(network: keras.Model, job: Job, settled: Callable[[Plan], None], length_given: bool) -> Trained:
@@ -58,7 +59,7 @@ def finetune(network: keras.Model, job: Job, settled: Callable[[Plan], None], le
     job.run.write_history([row])
     if job.on_epoch:
         job.on_epoch(row)
-    trained = Trained(job, [row], "head", saved.arrays.get("cross_validated"))
+    trained = Trained(job, [row], "head", saved.arrays.get("cross_validated"), saved.arrays.get("features"))
     head.set_weights([saved.arrays["kernel"], saved.arrays["bias"]])
     if phase != "head":
         before, first_layer = network.get_weights(), _first_layer(network, phase)
@@ -141,6 +142,8 @@ def _fit_heads(network: keras.Model, job: Job, length_given: bool) -> Saved:
     arrays = _named("", problem.for_raw_features(best), job) | _named(
         "handover_", problem.for_raw_features(handover), job
     )
+    if plan.recipe.unfreeze == "head":
+        arrays["features"] = problem.x[:FAMILIAR_IMAGES] * problem.scale + problem.centre
     if "validation" in data.splits:
         validation = data.split("validation")
         validation = validation.subset(np.arange(min(len(validation), 2000)))
@@ -166,11 +169,10 @@ def _measures(job: Job, prefix: str, logits: np.ndarray, targets: np.ndarray) ->
 
 
 def _choose_phase(plan: Plan, heads: CrossValidation, train: Split, length_given: bool) -> Plan:
-    """With a high accuracy and only a handful of mistakes left, a gain could not be told from luck."""
     if plan.recipe.unfreeze != "auto":
         return plan
-    accuracy = heads.accuracies().mean()
-    if not length_given and accuracy >= 0.9 and (1 - accuracy) * len(train) < _FEW_MISTAKES:
+    if not length_given and probing.leaves_little(heads, len(train)):
+        accuracy = heads.accuracies().mean()
         reason = f"cross-validated, the head alone scores {accuracy:.1%}; --epochs N trains more anyway"
         return plan.decided({"unfreeze": "head"}, {"unfreeze": reason})
     if 2 * np.median(np.minimum(train.index["height"], train.index["width"])) <= min(plan.crop.shape):

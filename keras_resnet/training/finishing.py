@@ -20,10 +20,9 @@ from keras_resnet.inference.predictors import Predictor, for_job
 from keras_resnet.tasks import MULTI_LABEL
 from keras_resnet.training import estimates
 from keras_resnet.training.calibration import Calibration, calibration_for, thresholds_for
-from keras_resnet.training.finetuning import Trained
+from keras_resnet.training.finetuning import FAMILIAR_IMAGES, Trained
 from keras_resnet.training.networks import head_of
 
-_FAMILIAR_IMAGES = 400, 4096  # training images that the centres are found from: at least, and at most
 _FIRST_IMAGES = 5000  # of the validation split, which calibrate
 _HEAD_CHOICES = 3  # about how many independent ways the cross-validation has compared
 
@@ -40,11 +39,11 @@ def finish(network: keras.Model, description: Description, trained: Trained) -> 
     data = trained.job.data
     unfinished = Classifier(network, description, fixed=True)
     names = [name for name in data.splits if name != "train"] or ["train"]
-    familiar = _familiar_sample(data) if "validation" in data.splits else None
-    count = sum(data.sizes[name] for name in names) + len(familiar or ())
+    familiar = _familiar_sample(data)
+    count = sum(data.sizes[name] for name in names) + len(familiar)
     # Folded graphs keep the weights of their first call, so this one goes on giving logits as they were trained.
     raw = for_job(Predictor(unfinished.folded_scorer(), description, unfinished), "auto", count)
-    if familiar is None:
+    if "validation" not in data.splits:
         scored = {name: score_split(raw, data, name) for name in names}
         results = {name: evaluation.summary() for name, evaluation in scored.items()}
         return Finished(Classifier(network, description), results, scored[names[0]], data.splits[names[0]])
@@ -58,9 +57,10 @@ def finish(network: keras.Model, description: Description, trained: Trained) -> 
     if pool and trained.kept == "head":
         logits, evidence = trained.cross_validated, pool  # type: ignore[assignment]
     calibration = _calibration(trained, logits, evidence)
+    features = features_of(raw.scorer, familiar, description.crop) if trained.features is None else trained.features
     description = replace(
         description,
-        familiarity=Familiarity.fitted(features_of(raw.scorer, familiar, description.crop), answers.features),
+        familiarity=Familiarity.fitted(features, answers.features),
         thresholds=thresholds_for(data.task.probabilities(calibration(logits)), evidence.targets())
         if data.task == MULTI_LABEL
         else None,
@@ -90,7 +90,7 @@ def finish(network: keras.Model, description: Description, trained: Trained) -> 
 
 def _familiar_sample(data: Dataset) -> Split:
     train = data.split("train")  # stored in a random order
-    return train.subset(np.arange(min(len(train), np.clip(24 * train.classes, *_FAMILIAR_IMAGES))))
+    return train.subset(np.arange(min(len(train), np.clip(24 * train.classes, 400, FAMILIAR_IMAGES))))
 
 
 def _calibration(trained: Trained, logits: np.ndarray, images: Split) -> Calibration:

@@ -16,6 +16,7 @@ from keras_resnet.training.plan import Plan
 _ALL_IMAGES, _ALL_CLASSES = 2000, 200  # up to which all training images are tried
 _SOME_IMAGES, _SOME_CLASSES = 1000, 40
 _FLIPPED_IMAGES = 160
+_FEW_MISTAKES = 15
 _PENALTY = 0.03
 _HARM = 0.025  # the share of the right answers' probability that a flip may cost
 
@@ -46,6 +47,12 @@ class Probe:
         return CrossValidation.of(problem, folds_of(self.sample.groups, self.sample.index["label"]), _PENALTY)
 
 
+def leaves_little(heads: CrossValidation, images: int) -> bool:
+    """With a high accuracy and only a handful of mistakes left among the images, a gain could not be told from luck."""
+    accuracy = heads.accuracies().mean()
+    return bool(accuracy >= 0.9 and (1 - accuracy) * images < _FEW_MISTAKES)
+
+
 def choose_fit(probe: Probe, plan: Plan) -> tuple[Plan, CrossValidation]:
     """The whole image, unless its centre is plainly better. With the heads for the choice."""
     if "fit" not in plan.undecided:
@@ -56,6 +63,8 @@ def choose_fit(probe: Probe, plan: Plan) -> tuple[Plan, CrossValidation]:
     of_whole = probe.cross_validated(whole)
     if np.mean(np.abs(np.log(aspects)) > 0.1) < 0.1:
         return whole, of_whole
+    if leaves_little(of_whole, len(probe.sample)):
+        return whole.decided({}, {"fit": "it shows the edges too, and a head makes few mistakes with it"}), of_whole
     centre = plan.decided({"fit": "centre"}, {})
     of_centre = probe.cross_validated(centre)
     gains = of_whole.losses() - of_centre.losses()
@@ -97,7 +106,8 @@ def choose_augmentation(probe: Probe, plan: Plan, heads: CrossValidation) -> Pla
                 "none",
                 f"mirroring costs the right class {harm.mean:.0%} of its probability",
             )
-    if "flip_vertical" in choices and choices.get("flip", plan.recipe.flip) != "none":
+    can_tell = heads.accuracies().mean() > 0.5  # a head that knows nothing loses nothing
+    if "flip_vertical" in choices and can_tell and choices.get("flip", plan.recipe.flip) != "none":
         harm = _harm(probe, plan, heads, axis=1)
         if not harm.turns_a_class and harm.mean < _HARM and harm.mean < 2.5 * harm.error < 2 * _HARM:
             choices["flip_vertical"], reasons["flip_vertical"] = True, "the images are known as well upside down"

@@ -126,7 +126,8 @@ def test_own_fit_learns_from_either_range_with_usable_statistics(top, photos):
 def test_builds_and_trains_on_jax_without_tensorflow(photos, tmp_path):
     code = """
 import keras_resnet as kr, numpy as np
-print(kr.create_model("seresnext14_4x4d", weights=None, classes=7)(np.ones((1, 224, 224, 3))).shape)
+model = kr.create_model("seresnext14_4x4d", weights=None, classes=7, input_shape=(32, 32, 3))
+print(model.predict(np.ones((1, 32, 32, 3)), verbose=0).shape)
 kr.train(sys.argv[1], sys.argv[2], model="resnet8", image_size=16, epochs=5, accumulate=2, batch_size=16, average=0.1)
 print(kr.evaluate(sys.argv[2], sys.argv[1]).top1)
 """
