@@ -99,12 +99,11 @@ def race_trainers(contenders: Mapping[str, Command], rounds: int, start_together
             raise RuntimeError(f"{name} failed:\n{errors.read()[-3000:]}")
 
         for name, command in contenders.items():
-            start, errors = time.time(), stack.enter_context(tempfile.TemporaryFile("w+"))
+            errors = stack.enter_context(tempfile.TemporaryFile("w+"))
             processes[name] = stack.enter_context(_start(command, errors)), errors
             stack.callback(processes[name][0].kill)
             if not start_together:
-                first = report(name)
-                started[name] = {"seconds_to_first_turn": first["time"] - start, "first_loss": first["loss"]}
+                started[name] = {"first_loss": report(name)["loss"]}
         for name in contenders.keys() - started.keys():
             started[name] = {"first_loss": report(name)["loss"]}
         turns: dict[str, list[Results]] = {name: [] for name in contenders}

@@ -93,6 +93,7 @@ def test_members_are_never_written_under_their_names(tmp_path):
         (["a/1.jpg", "b/2.jpg", "test/3.jpg"], "test", "either 'test' is a class"),
         (["train/x/1.jpg", "train/y/2.jpg", "bus/x/3.jpg", "car/4.jpg"], ["bus", "car"], "either 'train' is a split"),
         (["a/1.jpg", "b/2.jpg", "images/3.jpg"], "images", "either 'images' is a class"),
+        (["day1/a/1.jpg", "day1/b/2.jpg", "day2/a/3.jpg", "day2/b/4.jpg"], "day2", "the folders inside each"),
     ],
 )
 def test_folders_with_two_readings_stop_until_a_flag_settles_it(names, exclude, message, tmp_path):

@@ -110,6 +110,23 @@ def test_class_folders_and_a_table(tmp_path):
     assert labels_of(read(tmp_path, label_column=2))["1.jpg"] == ("train", "b")
 
 
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"meta/train.txt": "a/1\nb/3\n", "meta/test.txt": "a/2\n"},
+        {"splits.csv": "file,split\n1.jpg,train\n2.jpg,test\n3.jpg,train\n"},
+        {"labels.csv": "file,label\n1.jpg,a\n2.jpg,a\n3.jpg,b\n", "test.txt": "2.jpg\n"},
+        {"labels.csv": "file,label,is_test\n1.jpg,a,0\n2.jpg,a,1\n3.jpg,b,0\n"},
+        {"labels.csv": "file,label,is_train\n1.jpg,a,True\n2.jpg,a,False\n3.jpg,b,True\n"},
+    ],
+)
+def test_test_images_stay_out_of_training_however_they_are_listed(tables, tmp_path):
+    for name, text in tables.items():
+        write(tmp_path / name, text)
+    found = labels_of(read(tree(tmp_path, "images/a/1.jpg", "images/a/2.jpg", "images/b/3.jpg")))
+    assert found == {"1.jpg": ("train", "a"), "2.jpg": ("test", "a"), "3.jpg": ("train", "b")}
+
+
 def test_a_kaggle_competition(tmp_path):
     tree(tmp_path, "train/1.jpg", "train/2.jpg", "valid/1.jpg", "test/8.jpg", "test/9.jpg")
     write(tmp_path / "train.csv", "id,label\n1,1\n2,2\n")

@@ -40,11 +40,11 @@ class File(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """What one row of a table says of one file. `place` names the row."""
+    """What one row of a table says of one file. `place` names the row. A list for a split has no `label`."""
 
     name: str
     split: str
-    label: str
+    label: str | None
     group: str
     place: str
 

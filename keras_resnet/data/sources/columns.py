@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,7 +23,13 @@ _LABEL_TITLES = (
     "label labels tags tag classname class classes category categories categoryname labelname target species breed "
     "diagnosis dx classid labelid categoryid y"
 ).split()
-_SPLIT_TITLES = ("split", "set", "subset", "dataset", "partition", "usage", "isvalid")
+_SPLIT_TITLES = ("split", "set", "subset", "dataset", "partition", "usage")
+# The titles of 0/1 columns, and the splits that 1 and 0 mean in each.
+_SPLIT_FLAGS = {
+    **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("validation", "train")),
+    **dict.fromkeys(("istrain", "istraining"), ("train", "test")),
+    "istest": ("test", "train"),
+}
 _NEVER_LABELS = re.compile(
     r"|index|unnamed:\d+|photographer|author|credits?|licen[cs]e|copyright|url|link|source|caption|text|description|"
     r"comments?|notes?|width|height|(file)?size|date|time|timestamp|md5|sha\d*|hash|(label|score)\d+|score|confidence"
@@ -66,20 +73,42 @@ class Table:
             return "" if (found := at(cells, self.labels[0])) in EMPTY else found
         return "".join(self.titles[i] + TAG_SEPARATOR for i in self.labels if _FLAGS.get(at(cells, i).lower()))
 
+    def split_of(self, cells: list[str]) -> str | None:
+        """None if the cell names no split, and empty if the table does not say."""
+        if self.split is None:
+            return self._split_by_name
+        return _split_in(key(at(self.titles, self.split)), at(cells, self.split))
+
+    @cached_property
+    def _split_by_name(self) -> str:
+        return splits.mentioned(self.name.rpartition("/")[2]) or splits.named(self.grid.sheet) or ""
+
+    @property
+    def gives_splits(self) -> bool:
+        return self.split is not None or bool(self._split_by_name)
+
     def explained(self) -> str:
-        labels = self.title(self.labels[0]) if len(self.labels) == 1 else "a 0/1 column for each class"
-        roles = {"splits": self.split, "groups": self.group}
-        more = "".join(f", {role} in {self.title(column)}" for role, column in roles.items() if column is not None)
+        roles = {
+            "files": self.file,
+            "labels": next(iter(self.labels), None),
+            "splits": self.split,
+            "groups": self.group,
+        }
+        places = {role: self.title(column) for role, column in roles.items() if column is not None}
+        places |= {"labels": "a 0/1 column for each class"} if len(self.labels) > 1 else {}
         sheet = f", sheet {self.grid.sheet!r}" if self.grid.sheet else ""
-        return f"Table {self.name}{sheet}: files in {self.title(self.file)}, labels in {labels}{more}"
+        return f"Table {self.name}{sheet}: " + ", ".join(f"{role} in {place}" for role, place in places.items())
 
 
 def at(cells: list[str], column: int | None) -> str:
     return cells[column] if column is not None and column < len(cells) else ""
 
 
-def split_in(cell: str) -> str | None:
-    return {"true": "validation", "false": "train"}.get(cell.lower()) or splits.mentioned(cell)
+@lru_cache(64)
+def _split_in(title: str, cell: str) -> str | None:
+    if title in _SPLIT_FLAGS and cell.lower() in _FLAGS:
+        return _SPLIT_FLAGS[title][not _FLAGS[cell.lower()]]
+    return splits.mentioned(cell)
 
 
 class _Candidate(NamedTuple):
@@ -221,8 +250,8 @@ def _distinct_values(table: Table) -> dict[int, set[str]]:
 
 def _holds_splits(title: str, values: set[str]) -> bool:
     """A column called "set" or "dataset" may hold other things; one called "split" must hold splits."""
-    if title == "split" or (title in _SPLIT_TITLES and all(map(split_in, values))):
-        return title in ("split", "isvalid") or not values <= {"True", "False", "true", "false"}
+    if title == "split" or (title in (*_SPLIT_TITLES, *_SPLIT_FLAGS) and all(_split_in(title, v) for v in values)):
+        return True
     return {splits.WORDS.get(value.lower()) for value in values} <= {"train", "validation", "test"}
 
 

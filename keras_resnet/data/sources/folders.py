@@ -1,5 +1,6 @@
 """Labels images by the folders that they lie in."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -71,7 +72,7 @@ def _classes_on_top(tops: dict[str, list[Folder]], depth: int) -> FolderReading:
     lines = [f"Classes: the folders {_place(next(iter(tops.values()))[0], depth)} ({some(tops)})"]
     if any(split != "train" for split, _ in labels.values()):
         lines.append("Splits: the folders inside each class")
-    return FolderReading(labels, tuple(lines), _doubt(tops))
+    return FolderReading(labels, tuple(lines), _doubt(tops) or _doubt_of_batches(tops, depth))
 
 
 def _doubt(classes: Collection[str]) -> str | None:
@@ -89,6 +90,19 @@ def _doubt(classes: Collection[str]) -> str | None:
                 f"Leave it out with --exclude {name!r}, or rename the class"
             )
     return None
+
+
+def _doubt_of_batches(tops: dict[str, list[Folder]], depth: int) -> str | None:
+    """Numbered folders that each hold the same named ones, as day1/good and day2/good do, may be no classes."""
+    words = {re.sub(r"\d+", "0", top) for top in tops}
+    inside = [{name for f in own for name in f[depth + 1 :] if not splits.named(name)} for own in tops.values()]
+    shared = sorted(name for name in set.intersection(*inside) if not re.search(r"\d", name))
+    if len(tops) < 2 or len(words) > 1 or len(shared) < 2 or not re.search(r"\D", words.pop()):
+        return None
+    return (
+        f"the classes could be {some(tops, 3)}, or the folders inside each ({some(shared, 3)}). Keep one of the outer "
+        "ones with --exclude, put each class's images into one folder, or add a table of files and labels"
+    )
 
 
 def _classes_in_splits(

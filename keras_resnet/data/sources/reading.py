@@ -64,8 +64,8 @@ def read_source(catalog: Catalog, source: Any, skip_training_records: bool = Fal
         used = _read_files(catalog, source, skip_training_records)
     if catalog.options.names_a_column and not used:
         raise UserError(f"a column was named, but {catalog.title} has no table that names its images")
-    titled_tags = any(key(table.titles[table.labels[0]]) == "tags" for table in used if table.titles)
-    labelling = labels.understand(catalog, bool(used), titled_tags)
+    titled_tags = any(key(table.titles[table.labels[0]]) == "tags" for table in used if table.titles and table.labels)
+    labelling = labels.understand(catalog, any(table.labels for table in used), titled_tags)
     catalog.close()
     if not labelling.tags:
         raise UserError(
@@ -122,7 +122,7 @@ def _read_files(catalog: Catalog, source: Path, skip_training_records: bool) -> 
     has_images = bool(catalog.image_folders())
     found = tables.choose_tables(matcher, folders) if has_images or not shards else []
     if found:
-        tables.label_by_tables(matcher, found)
+        tables.label_by_tables(matcher, found, folders)
         if not folders.doubt and _label_the_same_way(catalog, folders):
             _read_folders(catalog, folders)
     elif shards and len(folders.classes) > 1:

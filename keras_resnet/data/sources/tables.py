@@ -3,12 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import islice
 
 from keras_resnet.data.sources import grids, splits
 from keras_resnet.data.sources.catalog import TAG_SEPARATOR, Catalog, Claim
-from keras_resnet.data.sources.columns import MissingColumn, Table, at, recognise, split_in
+from keras_resnet.data.sources.columns import MissingColumn, Table, at, recognise
 from keras_resnet.data.sources.folders import FolderReading, split_folders
 from keras_resnet.data.sources.matching import Matcher
 from keras_resnet.support.errors import UserError, some
@@ -30,9 +29,11 @@ def _named_for_labels(name: str) -> bool:
 
 
 def choose_tables(matcher: Matcher, folders: FolderReading) -> list[Table]:
-    """Those of the tables lying in a source that label its images. Each of the others gets a remark."""
+    """Those of the tables lying in a source that give its images labels or splits. The others get a remark."""
     catalog = matcher.catalog
     found = _recognised(matcher, folders)
+    lists = [table for table in found if table.gives_splits and not (table.labels or table.problem)]
+    found = _keep(catalog, [table for table in found if table not in lists], lambda t: t.labels or t.problem)
     if any(table.names_its_labels for table in found):
         found = _keep(catalog, found, lambda t: t.names_its_labels or (not t.titles and _named_for_labels(t.name)))
     if not all(table.by_numbers_alone for table in found):
@@ -40,7 +41,7 @@ def choose_tables(matcher: Matcher, folders: FolderReading) -> list[Table]:
     found = _without_templates(matcher, found)
     if len(folders.classes) > 1 and not catalog.options.names_a_column:
         found = [table for table in found if _wins_over_folders(table, matcher, folders)]
-    return found
+    return found + _keep(catalog, lists, lambda _: found or (len(folders.classes) > 1 and not folders.doubt))
 
 
 def _keep(
@@ -81,7 +82,7 @@ def _recognised(matcher: Matcher, folders: FolderReading) -> list[Table]:
         catalog.remarks.add("tables", f"{name}: {reason}")
     if lacking and not found:
         raise lacking
-    return _keep(catalog, found, lambda table: table.labels or table.problem)
+    return found
 
 
 def _sample(table: Table, matcher: Matcher) -> list[tuple[str, str]]:
@@ -150,8 +151,10 @@ def _are_tags(pairs: set[tuple[str, str]]) -> bool:
     return all(folder in re.split(rf"[{TAG_SEPARATOR};|, ]+", label) for folder, label in pairs)
 
 
-def label_by_tables(matcher: Matcher, tables: list[Table]) -> None:
+def label_by_tables(matcher: Matcher, tables: list[Table], folders: FolderReading | None = None) -> None:
+    """Where they give splits alone, the `folders` give the labels."""
     catalog = matcher.catalog
+    of_folder = folders.labels if folders and not any(table.labels for table in tables) else {}
     origins: dict[str, None] = {}
     for table in tables:
         if table.problem:
@@ -164,25 +167,28 @@ def label_by_tables(matcher: Matcher, tables: list[Table]) -> None:
 
     def merged(claims: list[Claim]) -> Claim:
         by_label = {claim.label: claim for claim in reversed(claims) if claim.label}
+        folder, label = claims[0].name.rpartition("/")[0], next(iter(by_label), "")
+        if len(listed := {claim.split: claim.place for claim in claims if claim.label is None}) > 1:
+            places = " and ".join(listed.values())
+            raise UserError(f"{claims[0].name} is in different splits in {places}; leave one out with --exclude")
+        if all(claim.label is None for claim in claims):
+            if folder not in of_folder:
+                return claims[0]
+            label = of_folder[folder][1]
         counts[len(by_label) > 1] += 1
-        label = next(iter(by_label), "")
         if len(by_label) > 1:
             conflict[:] = conflict or list(by_label.values())[::-1]
             label = "".join(label.rstrip(TAG_SEPARATOR) + TAG_SEPARATOR for label in by_label)
         # A table of everything may lie beside one for each split.
         split = max((claim.split for claim in claims), key=("", "train", "validation", "test").index)
-        folder = claims[0].name.rpartition("/")[0]
         if not split and folder in split_of and label not in folder.split("/"):  # a class may be called "train"
             split, origins["the images' folders"] = split_of[folder], None
         return claims[0]._replace(split=split or "train", label=label)
 
-    catalog.label_files(map(merged, catalog.claims_by_file()))
+    catalog.label_files(claim for claim in map(merged, catalog.claims_by_file()) if claim.label is not None)
     if conflict and not _may_be_tags(catalog, counts, conflict):
-        first, second = conflict[:2]
-        raise UserError(
-            f"{first.name} is {first.label.rstrip(TAG_SEPARATOR)!r} in {first.place} and "
-            f"{second.label.rstrip(TAG_SEPARATOR)!r} in {second.place}; keep one label, or pass --multi-label"
-        )
+        first, second = (f"{str(claim.label).rstrip(TAG_SEPARATOR)!r} in {claim.place}" for claim in conflict[:2])
+        raise UserError(f"{conflict[0].name} is {first} and {second}; keep one label, or pass --multi-label")
     if any(table.split is None and splits.mentioned(_file_name(table.name)) for table in tables):
         origins["the tables' names"] = None
     if origins:
@@ -198,23 +204,21 @@ def _may_be_tags(catalog: Catalog, counts: Counter[bool], conflict: list[Claim])
 
 
 def _claims(table: Table, matcher: Matcher) -> Iterator[Claim]:
-    catalog, split_of_cell = matcher.catalog, cache(split_in)
-    split_by_name = splits.mentioned(table.name.rpartition("/")[2]) or splits.named(table.grid.sheet) or ""
+    catalog = matcher.catalog
     for number, cells in table.lines():
         place = f"{table.name}, {'row' if table.grid.titled or table.grid.sheet else 'line'} {number}"
         if table.titles and table.grid.separator and any(cells[len(table.titles) :]):
             raise UserError(
                 f"{place} has more cells than the header; put quotes round text that holds {table.grid.separator!r}"
             )
-        file, label = at(cells, table.file), table.label(cells)
+        file, label = at(cells, table.file), table.label(cells) if table.labels else None
         found = matcher.matches(file, table.name)
         if len(found) > 1:
             raise UserError(f"{place}: {file!r} could be {some(found)}; give its folder too, or use --exclude")
         if matcher.excluded(found[0] if found else file.replace("\\", "/")):
             catalog.remarks.add("excluded", f"{file} ({place})")
         elif found:
-            split = split_by_name if table.split is None else split_of_cell(at(cells, table.split))
-            if split is None:
+            if (split := table.split_of(cells)) is None:
                 raise UserError(
                     f"{place}: the split must be train, validation or test; it is {at(cells, table.split)!r}"
                 )
