@@ -11,7 +11,7 @@ import onnxruntime
 import tensorflow as tf
 
 import keras_resnet
-from benchmarks.harness import PEERS, Bench, Results, json_of, race_functions, run_command
+from benchmarks.harness import PEERS, Bench, Command, Results, json_of, race_functions, run_command
 from keras_resnet.inference.predictors import open_predictor
 from keras_resnet.inference.runtimes.saved_model import load_signatures
 from keras_resnet.support.parallel import cores
@@ -113,7 +113,9 @@ def int8(bench: Bench) -> Results:
         optimizations=[tf.lite.Optimize.DEFAULT],
         representative_dataset=lambda: ([image[None].astype(np.float32)] for image in np.load(ranges)),
     )
-    commands = [(sys.executable, PEERS / "ort_quantize.py", ours / "onnx/float32.onnx", ranges, bench.work)]
+    commands: list[Command] = [
+        (sys.executable, PEERS / "ort_quantize.py", ours / "onnx/float32.onnx", ranges, bench.work)
+    ]
     commands += bench.peer("", "edge_quantize.py", bench.work / "float32.tflite", ranges, bench.work).values()
     for command in commands:
         files |= {name: Path(path) for name, path in json_of(command).items()}

@@ -33,7 +33,7 @@ def scored(bench: Bench, data: Path, *flags: str) -> Results:
 
 
 def fine_tune(bench: Bench) -> Results:
-    """Whole commands on the clothing, from an empty cache of prepared data."""
+    """Whole commands on the clothing and on ants and bees, from an empty cache of prepared data."""
     data, results = bench.data / "clothing", {}
     for name, flags in MODELS.items():
         out, cache = bench.work / name, str(bench.work / f"{name}-cache")
@@ -41,6 +41,9 @@ def fine_tune(bench: Bench) -> Results:
         top1 = json_of((*CLI, "evaluate", out, "--data", data / "test", "--json"))["top1"]
         results[name] = {"seconds": run["seconds"], "top1": top1}
         shutil.copytree(out, bench.kept / "".join([data.name, *flags, "--seed=0"]), dirs_exist_ok=True)
+    ants = "train", "--data", bench.unpacked("ants-bees.tar"), "--out", bench.work / "ants"
+    results["ants and bees"] = {"seconds": run_command((*CLI, *ants))["seconds"]}
+    results["ants and bees"]["top1"] = keras_resnet.read_run(bench.work / "ants")["results"]["validation"]["top1"]
     for name, command in bench.peer("fastai", "fastai_fine_tune.py", data / "train", bench.work / "fastai.pkl").items():
         results[name] = {"seconds": run_command(command)["seconds"], **json_of((*command, data / "test"))}
     return results

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -14,6 +15,10 @@ from keras_resnet.inference.predictors import open_predictor
 from keras_resnet.support import imagenet
 
 
+def _predicted(model: object, image: np.ndarray) -> object:
+    return list(keras_resnet.predict(model, image))
+
+
 def second_call(bench: Bench) -> Results:
     """Milliseconds of `predict` on one decoded photo, beside those of the network alone on its crop."""
     photos, results = bench.unpacked("imagenet-500.tar"), {}
@@ -22,10 +27,7 @@ def second_call(bench: Bench) -> Results:
     for name, model in (models | {"keras.Model": keras_resnet.ResNet50()}).items():
         predictor = open_predictor(model)
         pixels = predictor.crop.apply(Image.fromarray(photo))[None]
-        contenders = {
-            "predict": lambda model=model: list(keras_resnet.predict(model, photo)),
-            "network": lambda predictor=predictor, pixels=pixels: predictor.scorer(pixels),
-        }
+        contenders = {"predict": partial(_predicted, model, photo), "network": partial(predictor.scorer, pixels)}
         results[name] = {key: 1000 * found for key, found in race_functions(contenders, 10 * bench.rounds).items()}
     return results
 

@@ -102,12 +102,11 @@ def _timed_peer(command: Command) -> Results:
 
 
 def transfer(bench: Bench) -> Results:
-    """Whole commands, from a pretrained ResNet-50 to 96% on ants and bees."""
+    """Whole commands, from the same pretrained ResNet-50 to 96% on ants and bees."""
     folder, body = bench.unpacked("ants-bees.tar"), bench.work / "body.keras"
     keras_resnet.ResNet50(include_top=False).save(body)
     return {
-        "ours": _timed_run(bench, "transfer", "--data", folder),
-        "ours, the same weights": _timed_run(bench, "same", "--data", folder, "--model=resnet50"),
+        "ours": _timed_run(bench, "transfer", "--data", folder, "--model=resnet50"),
         "keras guide": _timed_peer((sys.executable, PEERS / "keras_transfer.py", body, folder)),
     }
 

@@ -70,7 +70,7 @@ def _summary(args: argparse.Namespace, folder: Path, model: "keras_resnet.Classi
         "recipe": run["recipe"],
         "environment": run["environment"],
         "parameters": keras_resnet.cost(model.model).parameters,
-        "training_error": round(100 * (1 - training.top1), 2),
+        "training_error": round(100 * (1 - training.headline), 2),
         "test_error": round(100 * (1 - run["results"]["test"]["top1"]), 2),
         "curves": {
             "step": [row["step"] for row in history],

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_resnet.data.split import Split
+from keras_resnet.images.crop import THUMBNAIL
 from keras_resnet.inference.description import Description
 from keras_resnet.inference.features import features_of
 from keras_resnet.inference.head import CrossValidation, Head, Problem
@@ -175,6 +176,7 @@ def _choose_phase(plan: Plan, heads: CrossValidation, train: Split, length_given
         accuracy = heads.accuracies().mean()
         reason = f"cross-validated, the head alone scores {accuracy:.1%}; --epochs N trains more anyway"
         return plan.decided({"unfreeze": "head"}, {"unfreeze": reason})
-    if 2 * np.median(np.minimum(train.index["height"], train.index["width"])) <= min(plan.crop.shape):
-        return plan.decided({"unfreeze": "all"}, {"unfreeze": "enlarged images lack the detail that early stages know"})
+    side = np.median(np.minimum(train.index["height"], train.index["width"]))
+    if side <= min(THUMBNAIL, min(plan.crop.shape) / 2):
+        return plan.decided({"unfreeze": "all"}, {"unfreeze": "thumbnails lack the detail that early stages know"})
     return plan.decided({"unfreeze": "all" if len(train) >= _ALL_LAYERS else "late"}, {})

@@ -102,8 +102,8 @@ def _recipe_name(settings: Values, origin: Origin, images: int) -> str:
 
 def _image_size(origin: Origin, data: Summary) -> Size:
     if origin.crop and is_checkpoint(origin.weights) and data.shorter_side <= THUMBNAIL:
-        # Thumbnails are enlarged until their details have the scale that the weights know, and no further.
-        return min(max(3 * data.shorter_side // 32 * 32, 128), max(origin.crop.shape))
+        # Thumbnails gain more from further epochs than from being enlarged all the way.
+        return min(128 if data.shorter_side <= 48 else 160, max(origin.crop.shape))
     if origin.crop:
         return origin.crop.size
     small = origin.spec.image_size <= THUMBNAIL and data.shorter_side <= THUMBNAIL
