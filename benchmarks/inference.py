@@ -27,8 +27,11 @@ def second_call(bench: Bench) -> Results:
     for name, model in (models | {"keras.Model": keras_resnet.ResNet50()}).items():
         predictor = open_predictor(model)
         pixels = predictor.crop.apply(Image.fromarray(photo))[None]
-        contenders = {"predict": partial(_predicted, model, photo), "network": partial(predictor.scorer, pixels)}
-        results[name] = {key: 1000 * found for key, found in race_functions(contenders, 10 * bench.rounds).items()}
+        seconds = race_functions(
+            {"predict": partial(_predicted, model, photo), "network": partial(predictor.scorer, pixels)},
+            10 * bench.rounds,
+        )
+        results[name] = {key: 1000 * found for key, found in seconds.items()}
     return results
 
 
