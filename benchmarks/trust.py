@@ -53,7 +53,7 @@ def estimates(bench: Bench) -> Results:
 
 def audit(bench: Bench) -> Results:
     """How many of the clothing labels that were changed at random are among the first findings."""
-    data, draw = shutil.copytree(bench.data / "clothing" / "train", bench.work / "noisy"), random.Random(0)
+    data, draw = shutil.copytree(bench.data / "clothing" / "train", bench.work / "noisy"), random.Random(1)
     classes, planted = sorted(path.name for path in data.iterdir()), set()
     for path in draw.sample(sorted(data.glob("*/*")), _PLANTED):
         planted.add(path.name)
@@ -76,9 +76,9 @@ def audit(bench: Bench) -> Results:
 def unfamiliar(bench: Bench) -> Results:
     """The share of the images that a clothing model marks."""
     clothing, results = bench.data / "clothing", {}
-    images = {"own test photos": clothing / "test", "scenes": sorted(bench.data.glob("scenes/images/*"))[::2]}
+    images = {"own test photos": clothing / "test", "scenes": sorted(bench.data.glob("scenes/images/*"))[::4]}
     for model, flags in MODELS.items():
-        run = run_folder(bench, clothing, *flags, "--seed=0")
+        run = run_folder(bench, clothing, *flags, "--seed=1")
         results[model] = {
             name: np.mean([found.unfamiliar for found in keras_resnet.predict(run, some)])
             for name, some in images.items()

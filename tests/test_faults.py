@@ -33,6 +33,13 @@ def test_a_damaged_model_is_refused(name, damage, run, exported, photos, tmp_pat
     assert "\n" not in str(raised.value)
 
 
+def test_an_onnx_file_cut_anywhere_in_its_metadata_is_refused(exported, photos, tmp_path):
+    content = (exported / "onnx/int8.onnx").read_bytes()
+    for lost in range(1, 40):
+        with pytest.raises(UserError):
+            predict(write(tmp_path / f"{lost}.onnx", content[:-lost]), photos / "red/red0.jpg")
+
+
 def test_a_run_without_its_model(run, photos, tmp_path):
     (shutil.copytree(run, tmp_path / "run") / "model.keras").unlink()
     with pytest.raises(UserError, match=r"has lost its model\.keras"):

@@ -24,7 +24,6 @@ from keras_resnet.insight import pages
 from keras_resnet.support import files
 from keras_resnet.support.console import as_text, say
 from keras_resnet.support.errors import UserError
-from keras_resnet.tasks import MULTI_LABEL
 
 MAX_IMAGES = 200_000
 COLUMNS = ("path", "label", "problem", "suggestion", "score")
@@ -35,6 +34,7 @@ _REFERENCES = 20_000  # images that each is compared with, at most
 _STRAY = 3.0  # deviations below the usual likeness to the nearest images
 _SAME = 0.8  # the cosine of centred features, from which two images of a group show the same thing
 _GROUP_MEMBERS = 100  # that each is compared with
+_DISTRUST = 0.9  # the doubt from which an image is left out of the second fitting
 _CELLS = 1 << 24
 
 
@@ -90,7 +90,7 @@ def _label_texts(dataset: Dataset, images: Split) -> list[str]:
 
 
 def _wrong_labels(dataset: Dataset, images: Split, labels: list[str], features: np.ndarray) -> Iterator[Finding]:
-    """By how far another answer leads the label, for heads that have seen neither the image nor its near-copies.
+    """By how improbable the label is, for heads that have seen neither the image nor its near-copies.
 
     The heads are fitted twice, the second time without the images that the first doubted most.
     """
@@ -103,18 +103,15 @@ def _wrong_labels(dataset: Dataset, images: Split, labels: list[str], features: 
     def doubts(heads: CrossValidation) -> Iterator[tuple[int, float, np.ndarray]]:
         for rows in parts:
             found, targets = task.probabilities(heads.logits_of(rows)), images.targets(rows) > 0
-            if task == MULTI_LABEL:
-                leads = np.abs(found - targets).max(1) * 2 - 1
-            else:
-                leads = np.where(targets, 0, found).max(1) - found[targets]
-            for i in np.flatnonzero(leads > 0):
-                yield int(rows[i]), float(leads[i]), np.flatnonzero(task.chosen(found[i], None))
+            answers, doubt = task.chosen(found, None), np.abs(found - targets).max(1)
+            for i in np.flatnonzero((answers != targets).any(1)):
+                yield int(rows[i]), float(doubt[i]), np.flatnonzero(answers[i])
 
     trusted = np.ones(len(images), bool)
-    trusted[[row for row, lead, _ in doubts(heads) if lead > 0.4]] = False
-    for row, lead, likelier in doubts(CrossValidation.of(problem, folds, heads.penalty, heads, trusted)):
+    trusted[[row for row, doubt, _ in doubts(heads) if doubt > _DISTRUST]] = False
+    for row, doubt, likelier in doubts(CrossValidation.of(problem, folds, heads.penalty, heads, trusted)):
         suggestion = "; ".join(dataset.class_ids[i] for i in likelier)
-        yield Finding(images.name_array[row], labels[row], "label", suggestion, (1 + lead) / 2, (row,))
+        yield Finding(images.name_array[row], labels[row], "label", suggestion, doubt, (row,))
 
 
 def _duplicates(images: Split, labels: list[str], features: np.ndarray) -> Iterator[Finding]:

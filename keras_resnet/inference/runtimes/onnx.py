@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +34,13 @@ def open_onnx(path: Path, features: bool = False) -> tuple[Scorer, Description]:
     except Exception as error:  # its errors have no base class of their own
         raise UserError(f"ONNX Runtime cannot open {path}: {first_line(error)}") from None
     metadata = session.get_modelmeta().custom_metadata_map
-    if DESCRIPTION not in metadata:
+    if DESCRIPTION not in metadata or not re.fullmatch(r"\d+ \d+", metadata.get(checksums.MEMBER, "")):
         raise UserError(f"{path} was not written by keras-resnet export, or has been cut short")
     members = {
         key.removeprefix(BINARY): base64.b64decode(text) if key.startswith(BINARY) else text.encode()
         for key, text in metadata.items()
     }
-    if content.endswith(stored := members.get(checksums.MEMBER, b"?")):  # unless another tool has written it anew
+    if content.endswith(stored := members[checksums.MEMBER]):  # unless another tool has written it anew
         checksums.check(path, stored)
     description = read_description(path, session.get_outputs()[0].shape[-1], members)
     assert description
