@@ -18,7 +18,9 @@ _MODULES = {
     "training": "fit first_step fit_shapes train cifar_steps transfer time_to_accuracy",
     "finetuning": "fine_tune accuracy other_data",
     "trust": "estimates audit unfamiliar tags",
-    "data": "input_pipeline large_photos stored_size prepare_scale reading_costs",
+    "data": "large_photos stored_size prepare_scale reading_costs",
+    "feeding": "input_pipeline modern_batches host_costs",
+    "rehearsal": "rehearsal",
     "inference": "second_call predict",
     "exports": "runtimes int8",
     "commands": "commands",
@@ -29,7 +31,7 @@ BENCHMARKS = {name: module for module, names in _MODULES.items() for name in nam
 def environment(peers_python: str | None) -> Results:
     info = Path("/proc/cpuinfo")
     cpu = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    wanted = ("keras", "tensorflow", "jax", "ai-edge-litert", "onnxruntime", "pillow")
+    wanted = ("keras", "tensorflow", "jax", "ai-edge-litert", "onnxruntime", "pillow", "opencv-python-headless")
     found: Results = {
         "cpu": cpu[1] if cpu else platform.processor(),
         "cores": os.cpu_count(),

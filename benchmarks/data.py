@@ -1,4 +1,4 @@
-"""The input pipeline, and preparing."""
+"""Reading and preparing data."""
 
 import io
 import itertools
@@ -6,72 +6,22 @@ import shutil
 import sys
 import tarfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 import keras_resnet
+from benchmarks.feeding import taking
 from benchmarks.harness import CLI, Bench, Results, race_functions, run_command
 from keras_resnet.data.feed.augmentation import Augmentation, crop_boxes
 from keras_resnet.inference.predictors import open_predictor, score_all
 
-_BATCH, _BATCHES = 50, 40
 # A child's peak memory starts at its parent's, so a small process stands in between.
 _PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"""
-
-
-def _taking(batches: tf.data.Dataset) -> Callable[[], object]:
-    """Each call starts a new iterator, so that none works ahead while the others are timed."""
-    return lambda: sum(1 for _ in batches)
-
-
-def _model_garden(shards: list[str], boxes: np.ndarray) -> tf.data.Dataset:
-    """Decode-and-crop, flip, resize, normalise. It is handed our crop boxes, which spares it drawing its own."""
-
-    def load(record: tf.Tensor, box: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        keys = {
-            "image/encoded": tf.io.FixedLenFeature((), tf.string),
-            "image/class/label": tf.io.FixedLenFeature((), tf.int64),
-        }
-        example = tf.io.parse_single_example(record, keys)
-        image = tf.image.random_flip_left_right(tf.io.decode_and_crop_jpeg(example["image/encoded"], box, 3))
-        image = (tf.image.resize(image, (224, 224)) - (123.68, 116.78, 103.94)) / (58.4, 57.12, 57.38)
-        return image, example["image/class/label"] - 1
-
-    records = tf.data.Dataset.zip(tf.data.TFRecordDataset(shards), tf.data.Dataset.from_tensor_slices(boxes))
-    return records.shuffle(500).map(load, tf.data.AUTOTUNE).batch(_BATCH).prefetch(tf.data.AUTOTUNE)
-
-
-def input_pipeline(bench: Bench) -> Results:
-    """Training batches in images a second, from four copies of each ImageNet JPEG in classic records."""
-    paths = sorted(bench.unpacked("imagenet-500.tar").glob("*/*"))
-    paths = paths * (_BATCH * _BATCHES // len(paths))
-    shard = bench.work / "records" / "train-00000-of-00001"
-    shard.parent.mkdir()
-    with tf.io.TFRecordWriter(str(shard)) as writer:
-        for i, path in enumerate(paths):
-            example = tf.train.Example()
-            example.features.feature["image/encoded"].bytes_list.value.append(path.read_bytes())
-            example.features.feature["image/class/label"].int64_list.value.append(i % 500 * 2 + 1)
-            writer.write(example.SerializeToString())
-    widths, heights = np.array([Image.open(path).size for path in paths]).T
-    pipelines = {
-        "model garden": _model_garden(
-            [str(shard)], crop_boxes(Augmentation(), heights, widths, np.random.default_rng(0))
-        ),
-        "ours, records in place": keras_resnet.open_dataset(shard.parent, validation_fraction=0).train_batches(_BATCH),
-        "ours, prepared": keras_resnet.prepare(
-            shard.parent, bench.work / "prepared", validation_fraction=0
-        ).train_batches(_BATCH),
-    }
-    times = race_functions({name: _taking(batches) for name, batches in pipelines.items()}, 3 * bench.rounds)
-    return {name: {"images_per_second": len(paths) / seconds} for name, seconds in times.items()}
 
 
 def large_photos(bench: Bench) -> Results:
@@ -87,7 +37,7 @@ def large_photos(bench: Bench) -> Results:
     preparing = time.perf_counter() - start
     stock = keras.utils.image_dataset_from_directory(folder, image_size=(224, 224), verbose=False)
     times = race_functions(
-        {"ours": _taking(data.train_batches(32)), "image_dataset_from_directory": _taking(stock)}, bench.rounds
+        {"ours": taking(data.train_batches(32)), "image_dataset_from_directory": taking(stock)}, bench.rounds
     )
     return {"seconds_to_prepare": preparing, "seconds_per_epoch": times}
 

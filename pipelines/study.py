@@ -86,8 +86,6 @@ def train_all(args: argparse.Namespace, configurations: list[Settings]) -> list[
         raise keras_resnet.UserError("--data is needed, unless with --draw")
     if args.jobs == 1:
         return [_train(args, settings) for settings in configurations]
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     with ProcessPoolExecutor(args.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
         return list(pool.map(_train, [args] * len(configurations), configurations))
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_resnet.data import remarks
+from keras_resnet.data.buckets import Url
 from keras_resnet.data.feed.augmentation import Augmentation
+from keras_resnet.data.feed.batches import TrainingBatches
 from keras_resnet.data.sources import splits as split_words
 from keras_resnet.data.split import Split
 from keras_resnet.images.crop import THUMBNAIL, Crop, Size
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 class Dataset:
     """Classes are numbered by their position in `class_ids`, in every split."""
 
-    location: Path  # where its description lies, or its source if it was not prepared
+    location: Path | Url  # where its description lies, or its source if it was not prepared
     title: str  # what messages call it
     class_ids: tuple[str, ...]
     splits: dict[str, Split]
@@ -94,7 +96,8 @@ class Dataset:
         crop = replace(Crop.default(image_size), fit=fit, levels=self.levels)
         settings = Augmentation(**{"crop": "shift" if max(crop.shape) <= THUMBNAIL else "resized", **augmentation})
         split = self.with_side(*settings.sides(crop.size)).split("train")
-        return pipeline.train_batches(split, batch_size, crop, settings, seed)
+        batches = TrainingBatches(split, batch_size, crop, settings, seed, fill=False, in_pieces=split.is_far)
+        return pipeline.train_batches(batches)
 
     def eval_batches(
         self,

@@ -137,7 +137,7 @@ class _Raw:
     @cached_property
     def _home(self) -> Home:
         """Images in memory are known by their first."""
-        return Home.of(self.source if isinstance(self.source, Path) else int(self._listed.rows["stamp"][0]))
+        return Home.of(self.source if reading.is_stored(self.source) else int(self._listed.rows["stamp"][0]))
 
     def summary(self) -> Summary:
         if known := self._home.note(self.options, self._fingerprint):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from keras_resnet.data.blobs import Blob
+from keras_resnet.data.blobs import Blob, place_of, read_all
+from keras_resnet.data.buckets import is_far
 
 INDEX_ROW = np.dtype(
     [
@@ -79,6 +80,19 @@ class Split:
     def read(self, i: int) -> bytes:
         shard, offset, size = self.index[i].item()[:3]
         return Blob(self.shards[shard], offset, size).read()
+
+    def read_all(self, rows: np.ndarray) -> list[bytes]:
+        places = zip(*(self.index[field][rows].tolist() for field in ("shard", "offset", "size")), strict=True)
+        return read_all([Blob(self.shards[shard], offset, size) for shard, offset, size in places])
+
+    def stored_order(self) -> np.ndarray:
+        """The rows as their bytes follow each other."""
+        return np.lexsort((self.index["offset"], self.index["shard"]))
+
+    @property
+    def is_far(self) -> bool:
+        """Whether the images lie in a bucket or on a network disk."""
+        return is_far(place_of(self.shards[self.index["shard"][0]]))
 
     def subset(self, rows: np.ndarray) -> "Split":
         """`rows` are numbers, or a boolean for each image."""

@@ -15,8 +15,9 @@ from keras_resnet.inference.answers import Answers, Scorer, without_features
 from keras_resnet.inference.description import Description, damaged, read_description, read_member
 from keras_resnet.models import provenance
 from keras_resnet.models.applications import create_model
+from keras_resnet.models.pretrained import checkpoints
 from keras_resnet.models.tuned.layers import all_layers, allow_depth, restore_tuned_path
-from keras_resnet.support import files, imagenet
+from keras_resnet.support import files
 from keras_resnet.support.errors import UserError, first_line
 from keras_resnet.tasks import Task
 
@@ -68,7 +69,7 @@ class Network:
         """
         if len(getattr(model, "inputs", ())) != 1 or len(model.outputs) != 1 or len(model.inputs[0].shape) != 4:
             raise UserError("the model must be functional or sequential, with one image input and one output")
-        known, pretrained = _known(model), provenance.has_imagenet_head(model)
+        known, pretrained = _known(model), provenance.recorded_classes(model)
         is_a_guess = not (crop or fit or pretrained or (known and _Attached.to(model).description))
         crop = _crop_for(model, crop, known.crop if known else provenance.recorded_crop(model))
         crop = replace(crop, fit=fit or crop.fit)
@@ -79,7 +80,7 @@ class Network:
         elif known:  # a new head on a body that we trained
             description = replace(description, seen=known.seen)
         elif pretrained:
-            description = description.with_classes(imagenet.classes())
+            description = description.with_classes(pretrained)
         return cls(wrapped, description if class_ids is None else description.with_classes(class_ids))
 
     @classmethod
@@ -101,10 +102,13 @@ class Network:
         fit: str | None = None,
     ) -> Self:
         """Opens a run folder, a `.keras` file or a pretrained name. The options are those of `from_model`."""
+        kind, path = locations.find_model(source)
+        if kind == "pretrained" and (crop := checkpoints.find_weights(str(source), "imagenet")[1].test_crop):
+            model = create_model(str(source), input_shape=(*crop.shape, 3))
+            return cls.from_model(model, crop=crop, pixel_max=pixel_max, multi_label=multi_label, fit=fit)
         model = load(source, compile=False)
         if described := _Attached.to(model).description:
             return cls(model, described).with_fit(fit)
-        kind, path = locations.find_model(source)
         if kind == "keras" and multi_label is None:
             multi_label = wrapping.saved_with_binary_loss(read_member(path, "config.json") or b"{}")
         return cls.from_model(model, pixel_max=pixel_max, multi_label=multi_label, fit=fit)

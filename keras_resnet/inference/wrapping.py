@@ -81,7 +81,7 @@ def _task_of_logits(model: keras.Model, multi_label: bool | None) -> Task:
     loss = getattr(model, "loss", None)
     if multi_label is None and loss:
         multi_label = _is_binary([getattr(one, "name", None) or one for one in keras.tree.flatten(loss)])
-    if multi_label is None and provenance.has_imagenet_head(model):
+    if multi_label is None and provenance.recorded_classes(model):
         multi_label = False
     if multi_label is None and (loss or _may_have_been_trained(model)):
         raise UserError(
@@ -112,11 +112,7 @@ def _last_activation(model: keras.Model) -> object:
 def _saw_small_pixels(model: keras.Model, size: Size) -> bool:
     """Whether the first BatchNorm remembers far less variance than 0-255 images give it: 0-1 has 65,025 times less."""
     first = next((layer for layer in all_layers(model) if isinstance(layer, layers.BatchNormalization)), None)
-    if (
-        first is None
-        or (provenance.recorded_crop(model) and not first.trainable)
-        or provenance.has_imagenet_head(model)
-    ):
+    if first is None or (provenance.recorded_crop(model) and not first.trainable) or provenance.recorded_classes(model):
         return False
     remembered = first.moving_variance.numpy()
     if np.all(remembered == 1):  # never trained

@@ -15,6 +15,7 @@ from keras_resnet.models.builder import build
 from keras_resnet.models.pretrained import checkpoints, timm_import
 from keras_resnet.models.spec import parse
 from keras_resnet.models.tuned.layers import freeze_batch_norm
+from keras_resnet.support import imagenet
 from keras_resnet.support.errors import UserError, first_line
 from keras_resnet.support.files import PathLike
 
@@ -73,13 +74,15 @@ def create_model(
         tensors = timm_import.read_tensors(checkpoint.file)
         own_classes = timm_import.head_classes(tensors)
         with_head = include_top and classes in (None, own_classes)
+        class_ids = timm_import.class_ids(checkpoint, tensors) if with_head else None
         network = make(
             architecture(model, imagenet=True, **options),
             classes=own_classes if classes is None else classes,
             crop=checkpoint.crop,
-            head_name=provenance.IMAGENET_LOGITS if with_head and own_classes == 1000 else provenance.LOGITS,
+            head_name=provenance.IMAGENET_LOGITS if class_ids == tuple(imagenet.classes()) else provenance.LOGITS,
         )
         timm_import.import_weights(network, checkpoint, tensors, with_head)
+        provenance.record_classes(network, class_ids)
     if frozen_batch_norm:
         freeze_batch_norm(network)
     return network

@@ -1,6 +1,7 @@
 """What a model remembers of its pretrained weights.
 
-It is written in two layer names, because those survive `model.save` and nesting in a user's own model.
+It is written in two layer names, because those survive `model.save` and nesting in a user's own model. Only
+the names of classes other than ImageNet's need `Classifier.save`.
 """
 
 import re
@@ -10,9 +11,11 @@ import numpy as np
 
 from keras_resnet.images.crop import Crop, as_size, size_text
 from keras_resnet.models.tuned.layers import all_layers
+from keras_resnet.support import imagenet
 
 LOGITS = "logits"
 IMAGENET_LOGITS = "imagenet_logits"
+_CLASS_IDS = "_keras_resnet_class_ids"
 
 
 def normalization_name(crop: Crop | None) -> str:
@@ -31,6 +34,17 @@ def recorded_crop(model: keras.Model) -> Crop | None:
 
 def has_imagenet_head(model: keras.Model) -> bool:
     return model.output_shape[-1] == 1000 and any(layer.name == IMAGENET_LOGITS for layer in all_layers(model))
+
+
+def record_classes(model: keras.Model, class_ids: tuple[str, ...] | None) -> None:
+    vars(model)[_CLASS_IDS] = class_ids
+
+
+def recorded_classes(model: keras.Model) -> tuple[str, ...] | None:
+    """Those of the pretrained head that the model ends in."""
+    if has_imagenet_head(model):
+        return tuple(imagenet.classes())
+    return vars(model).get(_CLASS_IDS)
 
 
 def normalization_layer(model: keras.Model) -> keras.layers.Normalization:

@@ -21,6 +21,10 @@ class DeviceFailed(UserError):
     """The GPU or its libraries failed. They say why in the native log."""
 
 
+class OutOfMemory(UserError):
+    """A device cannot hold what it was given."""
+
+
 class DiskFull(OSError):
     """For libraries that report a full disk in their own terms."""
 

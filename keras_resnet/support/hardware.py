@@ -1,16 +1,25 @@
-"""Which precision this machine computes fastest in."""
+"""Which devices this machine has, and which precision they compute fastest in."""
 
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+
+
+class _Gpu(NamedTuple):
+    name: str
+    capability: float  # 1 where it states none
 
 
 def best_precision() -> tuple[str, str]:
     """A Keras dtype policy, and the reason for it."""
     import keras
 
-    if capability := _gpu_capability():
+    if capability := min((gpu.capability for gpu in _gpus()), default=None):
         precision = "mixed_bfloat16" if capability >= 8 else "mixed_float16" if capability >= 7 else "float32"
         return precision, f"the GPU has compute capability {capability}"
     info = Path("/proc/cpuinfo")
@@ -22,17 +31,44 @@ def best_precision() -> tuple[str, str]:
     return "mixed_bfloat16", f"the CPU has {min(features)}"
 
 
-def _gpu_capability() -> float | None:
-    """That of the oldest GPU; 1 for a GPU that states none."""
+def _gpus() -> list[_Gpu]:
+    """Those that Keras's backend can use."""
     import keras
 
     if keras.backend.backend() == "jax":
         import jax
 
-        found = [float(getattr(d, "compute_capability", 1)) for d in jax.devices() if d.platform == "gpu"]
-    else:
-        import tensorflow as tf
+        devices = (device for device in jax.local_devices() if device.platform == "gpu")
+        return [_Gpu(device.device_kind, float(getattr(device, "compute_capability", 1))) for device in devices]
+    import tensorflow as tf
 
-        details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-        found = [float("{}.{}".format(*d.get("compute_capability", (1, 0)))) for d in details]
-    return min(found, default=None)
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [
+        _Gpu(d.get("device_name", "GPU"), float("{}.{}".format(*d.get("compute_capability", (1, 0))))) for d in details
+    ]
+
+
+def devices_name(count: int) -> str:
+    """For `count` devices that train together."""
+    if names := ", ".join(dict.fromkeys(gpu.name for gpu in _gpus())):
+        return f"{count} GPU{'s' * (count > 1)} ({names})"
+    return "the CPU" if count == 1 else f"{count} CPU devices"
+
+
+def unused_card() -> str | None:
+    """What to install, if there is an NVIDIA card that the backend cannot use and that no one has hidden from it."""
+    import keras
+
+    on_jax = keras.backend.backend() == "jax"
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or (on_jax and "JAX_PLATFORMS" in os.environ)
+    if hidden or not (tool := shutil.which("nvidia-smi")) or _gpus():
+        return None
+    if not on_jax and sys.modules["tensorflow"].config.list_physical_devices("GPU"):
+        return None
+    found = subprocess.run([tool, "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True)
+    if found.returncode or not found.stdout.strip():
+        return "This runs on the CPU, since NVIDIA's driver finds no card; `nvidia-smi` says why"
+    remedy = f"pip install '{'jax[cuda12]' if on_jax else 'tensorflow[and-cuda]'}'"
+    remedy = f"run {remedy}" + (" under WSL2" if sys.platform == "win32" else "")
+    card = found.stdout.strip().splitlines()[0]
+    return f"This runs on the CPU, since the {card} cannot be used. For CUDA's libraries, {remedy}"

@@ -1,5 +1,6 @@
 """ImageNet's thousand classes, in the order of sorted WordNet ids that all pretrained weights use."""
 
+from collections import Counter
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -33,3 +34,9 @@ def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, fl
     check_range("top", top, 1, 1000, whole=True)
     ids, names = list(classes()), list(classes().values())
     return [[(ids[i], names[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]] for row in scores]
+
+
+def distinct(names: dict[int, str]) -> dict[int, str]:
+    """Class ids from names that may repeat, as ImageNet's two cranes do."""
+    repeated = Counter(names.values())
+    return {i: name if repeated[name] == 1 else f"{name} ({i})" for i, name in names.items()}

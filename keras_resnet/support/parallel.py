@@ -24,6 +24,11 @@ def cores() -> int:
     return int(loky.cpu_count())
 
 
+def threads() -> int:
+    """More would only wait for Python's lock."""
+    return min(cores(), 32)
+
+
 def ordered_map(function: Callable[[T], R], items: Iterable[T], processes: bool = False) -> Iterator[R]:
     """Like `map`, a few items ahead. Processes suit many small items, where threads would wait for the GIL."""
     iterator = iter(items)
@@ -32,7 +37,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], processes: bool 
         return
     import loky  # unlike multiprocessing, safe beside TensorFlow's threads and in unguarded scripts
 
-    workers = cores()
+    workers = cores() if processes else threads()
     pool = loky.ProcessPoolExecutor(workers, timeout=10) if processes else ThreadPoolExecutor(workers)
     pending: deque[Future[R]] = deque()
     with pool:

@@ -65,14 +65,14 @@ def finetune(network: keras.Model, job: Job, settled: Callable[[Plan], None], le
     if phase != "head":
         before, first_layer = network.get_weights(), _first_layer(network, phase)
         head.set_weights([saved.arrays["handover_kernel"], saved.arrays["handover_bias"]])
-        history = fit(network, job, phase, [row], first_layer)
+        job, history = fit(network, job, phase, [row], first_layer)
+        trained = replace(trained, job=job, history=history)
         # A run of release 1.0 that was told what to train keeps that, as it would have then.
         if (not job.recipe.calibrate and not job.recipe.frozen_batch_norm) or not _clearly_worse(history[-1], row, job):
             freeze_before(network, first_layer, job.recipe.frozen_batch_norm)
-            return replace(trained, history=history, kept=phase)
+            return replace(trained, kept=phase)
         say("That is clearly worse than the head alone, so the weights from before it are kept")
         network.set_weights(before)
-        trained = replace(trained, history=history)
     freeze_before(network, head.name)
     return trained
 

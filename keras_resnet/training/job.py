@@ -1,12 +1,12 @@
 """What every part of a run works with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.feed.batches import TrainingBatches
+from keras_resnet.data.feed.batches import Share, TrainingBatches
 from keras_resnet.training.plan import Plan
 from keras_resnet.training.recipes import Recipe
 from keras_resnet.training.replicas.protocol import Replicas
@@ -33,5 +33,11 @@ class Job:
         train = self.data.split("train")
         return self.data.task.prior(train.counts(), len(train)) * np.float32(self.recipe.balance)
 
-    def batches(self, recipe: Recipe) -> TrainingBatches:
-        return TrainingBatches(self.data.split("train"), recipe.batch_size, self.plan.crop, recipe, recipe.seed)
+    def batches(self, recipe: Recipe, shared: bool = False) -> TrainingBatches:
+        """Where they are `shared`, this worker asks only for the parts that its own devices get."""
+        share = Share(self.replicas.worker, self.replicas.workers, recipe.accumulate) if shared else Share()
+        split, in_pieces = self.data.split("train"), recipe.shuffle == "pieces"
+        return TrainingBatches(split, recipe.batch_size, self.plan.crop, recipe, recipe.seed, True, in_pieces, share)
+
+    def in_parts(self, accumulate: int) -> "Job":
+        return replace(self, plan=self.plan.decided({"accumulate": accumulate}, {}))

@@ -1,5 +1,6 @@
 """What `fit` trains."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,12 +24,19 @@ class Objective:
 
 
 class Learner(keras.Model):
-    """A network up to its logits, whose logs are those of the last batch alone."""
+    """A network up to its logits, whose logs are those of the last batch alone.
+
+    Keras waits for a step's logs before it starts the next. So the steps put theirs into `figures` instead.
+    """
 
     def __init__(self, logits: keras.Model, objective: Objective) -> None:
         super().__init__(name="learner")
         self.logits, self.objective = logits, objective
+        self.figures: deque[Any] = deque()  # of [loss, accuracy], still on the device
         self.built = True
+
+    def take_figures(self) -> list[list[float]]:
+        return [np.asarray(self.figures.popleft()).tolist() for _ in range(len(self.figures))]
 
     def call(self, images: Any, training: bool = False) -> Any:
         return self.logits(images, training=training)

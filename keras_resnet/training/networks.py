@@ -17,7 +17,6 @@ from keras_resnet.models.applications import load_keras_weights
 from keras_resnet.models.architectures import architecture_of
 from keras_resnet.models.builder import build
 from keras_resnet.models.pretrained import checkpoints, timm_import
-from keras_resnet.support import imagenet
 from keras_resnet.support.errors import UserError
 from keras_resnet.training.origins import is_checkpoint, is_stored_model
 from keras_resnet.training.plan import Plan
@@ -46,7 +45,7 @@ def initial_network(plan: Plan, data: Dataset) -> keras.Model:
         checkpoint = checkpoints.find_weights(plan.spec.name, weights)[1]
         assert checkpoint.file
         tensors = timm_import.read_tensors(checkpoint.file)
-        same_head = data.class_ids == tuple(imagenet.classes()) and timm_import.head_classes(tensors) == 1000
+        same_head = data.class_ids == timm_import.class_ids(checkpoint, tensors)
         timm_import.import_weights(network, checkpoint, tensors, same_head and not plan.spec.pools_maximum)
     elif weights != "none":
         load_keras_weights(network, weights)

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from keras_resnet.data.opening import DEFAULT_SIDE
+from keras_resnet.data.split import Split
 from keras_resnet.data.summary import Summary
 from keras_resnet.images.crop import THUMBNAIL, Crop, Size, shape_of
 from keras_resnet.models.spec import ModelSpec
@@ -65,7 +68,7 @@ class Plan:
 
 
 def make_plan(settings: Values, origin: Origin, data: Summary, hardware: Hardware) -> Plan:
-    """Its length is for about the right number of images, until `with_images` is told how many there are."""
+    """Its length is for about the right number of images, until `with_split` is told how many there are."""
     images = data.to_train_on(settings.get("validation_fraction", Recipe.validation_fraction))
     name, size = _recipe_name(settings, origin, images), settings.get("image_size") or _image_size(origin, data)
     values: Values = {"recipe": name, "precision": hardware.precision, "calibrate": True, **recipes.PHOTOS[name]}
@@ -161,6 +164,17 @@ def _rate(values: Values, settings: Values, reference: Values) -> Values:
     # Linear for SGD (arXiv 1706.02677); the square root for optimisers that normalise their updates.
     factor = (values["batch_size"] / reference["batch_size"]) ** (1 if optimizer in ("sgd", "nesterov") else 0.5)
     return changed | {"learning_rate": round(reference["learning_rate"] * factor, 10)}
+
+
+def with_split(plan: Plan, settings: Values, train: Split) -> Plan:
+    """The plan with what only the prepared training images can tell."""
+    if "shuffle" not in settings and train.is_far:
+        plan = plan.decided({"shuffle": "pieces"}, {"shuffle": "the images lie across a network"})
+    repeats = len(train) / len(np.unique(train.groups))
+    if plan.recipe.recipe == "finetune" and "learning_rate" not in settings and repeats >= 2:
+        reason = f"with {repeats:.1f} images in a group, the full rate would learn the groups by heart"
+        plan = plan.decided({"learning_rate": plan.recipe.learning_rate / 2}, {"learning_rate": reason})
+    return with_images(plan, settings, len(train))
 
 
 def with_images(plan: Plan, settings: Values, images: int) -> Plan:

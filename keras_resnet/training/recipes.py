@@ -54,6 +54,7 @@ class Recipe(Augmentation):
     head_rate_ratio: float = setting(1.0, "the rate of the head over that of the last stage")
     calibrate: bool = setting(False, "scale the last logits so that the probabilities hold on the validation images")
 
+    shuffle: str = setting("images", "'images', or 'pieces' of shards, the default in buckets and on network disks")
     sync_batch_norm: bool = setting(False, "take BatchNorm's statistics over all devices")
     precision: str = setting("float32", "'float32', 'mixed_bfloat16' or 'mixed_float16'; by default the fastest here")
     validation_fraction: float = setting(0.1, "the share to hold out where the data has no validation split")
@@ -64,6 +65,7 @@ class Recipe(Augmentation):
         for name, accepted in {
             "recipe": PHOTOS,
             "fit": FITS,
+            "shuffle": ("images", "pieces"),
             "optimizer": ("sgd", "nesterov", "muon", "adamw"),
             "schedule": ("cosine", "linear", "half", "thirds"),
             "precision": PRECISIONS,

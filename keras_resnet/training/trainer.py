@@ -30,7 +30,7 @@ from keras_resnet.training.fitting import fit
 from keras_resnet.training.job import Job
 from keras_resnet.training.networks import freeze_before, initial_network
 from keras_resnet.training.origins import find_origin
-from keras_resnet.training.plan import Hardware, Plan, make_plan, with_images
+from keras_resnet.training.plan import Hardware, Plan, make_plan, with_split
 from keras_resnet.training.replicas.finding import find_replicas
 from keras_resnet.training.replicas.protocol import Replicas
 from keras_resnet.training.runs import Row, Run
@@ -59,6 +59,8 @@ def train(
     settings = user_settings.cleaned(settings)
     check_range("checkpoint_seconds", checkpoint_seconds, 0, 10**9)
     replicas = find_replicas()
+    if advice := hardware.unused_card():
+        say(advice)
     run = Run(Path(out).expanduser(), replicas.is_chief)
     run.stored()  # refuses a folder of other things before anything is put into it
     with run.claimed(), replicas.guarded(), precision("float32"):
@@ -103,7 +105,7 @@ def planned(
     plan = make_plan(settings, origin, summary, _hardware(replicas))
     dataset = preparing.for_new_run(examined, plan, also_seen or origin.seen)
     plan = replace(plan, crop=replace(plan.crop, levels=plan.crop.levels or dataset.levels))
-    return with_images(plan, settings, dataset.sizes["train"]), dataset, origin.seen
+    return with_split(plan, settings, dataset.split("train")), dataset, origin.seen
 
 
 def _as_stored(
@@ -155,7 +157,7 @@ def _fit(network: keras.Model, job: Job, settings: Settings) -> Trained:
         trained = finetune(network, job, announce, length_given=bool(settings.keys() & {"epochs", "steps"}))
     else:
         announce(job.plan)
-        trained = Trained(job, fit(network, job, "train", []), "train")
+        trained = Trained(*fit(network, job, "train", []), "train")
         freeze_before(network, None, job.recipe.frozen_batch_norm)
     recompute_statistics(network, trained.job)
     freeze_before(network, None)
@@ -196,7 +198,8 @@ def _store(network: keras.Model, description: Description, trained: Trained, rec
     job, finished = trained.job, finish(network, description, trained)
     record |= {"history": trained.history, "kept": trained.kept, "results": finished.results}
     job.run.write_history(trained.history)
-    write_report(job.run.folder / "report.html", record, finished.shown, finished.shown_images, job.batches(job.recipe))
+    batches = job.batches(replace(job.recipe, shuffle="images"))  # of which it shows a few
+    write_report(job.run.folder / "report.html", record, finished.shown, finished.shown_images, batches)
     (job.run.folder / locations.MODEL).unlink(missing_ok=True)  # left by a kill just before the end
     finished.classifier.save(job.run.folder / locations.MODEL)
     job.run.write(record)

@@ -84,7 +84,7 @@ def tune(
     chosen, accuracy = tuner.settings_of(runs[best]), trial_runs.merit(best).accuracy
     interval = intervals.widened(accuracy, read_run(best)["results"]["validation"].get("interval", [0, 1]), len(runs))
     source = data.location if isinstance(data, Dataset) else data if isinstance(data, str | os.PathLike) else "DATA"
-    command = _command(os.fspath(source), f"{folder}-winner", chosen, options)
+    command = _command(str(source), f"{folder}-winner", chosen, options)
     return {"settings": chosen, "val_accuracy": accuracy, "interval": interval, "run": str(best), "command": command}
 
 

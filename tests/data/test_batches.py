@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given, strategies as st
+from PIL import Image, ImageEnhance, ImageOps
 
 from keras_resnet import Crop, open_dataset
-from keras_resnet.data.feed import augmentation, pipeline
+from keras_resnet.data.feed import augmentation, batches as batches_module, pixels
 from keras_resnet.data.feed.augmentation import Augmentation
 from keras_resnet.data.feed.batches import TrainingBatches
-from tests.helpers import encode, picture, write
+from keras_resnet.images import decoding
+from tests.helpers import encode, picture, texture, write
 
 
 @given(st.integers(1, 3000), st.integers(1, 3000), st.sampled_from(["resized", "jitter"]), st.integers(0, 99))
@@ -33,31 +34,63 @@ def test_box_distributions():
 
 @given(st.sampled_from([{"mixup": 1.0}, {"cutmix": 1.0}]), st.integers(0, 999))
 def test_mixed_labels_are_the_share_of_the_pixels(settings, seed):
-    pixels = np.stack([np.zeros((16, 16, 3), np.uint8), np.full((16, 16, 3), 255, np.uint8)])
-    mixed, targets = augmentation.mix(Augmentation(**settings), pixels, np.eye(2), np.random.default_rng(seed))
+    mixed = np.stack([np.zeros((16, 16, 3), np.uint8), np.full((16, 16, 3), 255, np.uint8)])
+    targets = pixels.mix(Augmentation(**settings), mixed, np.eye(2), np.random.default_rng(seed))
     np.testing.assert_allclose(mixed.mean((1, 2, 3)) / 255, targets[:, 1], atol=0.005)
     np.testing.assert_allclose(targets.sum(1), 1, atol=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{"trivial_augment": True}, {"colour": 0.3}, {"erasing": 1.0}])
 def test_variations_are_seeded(settings):
-    pixels = np.stack([np.asarray(picture(i, (24, 24))) for i in range(80)])
-    first, again, other = (
-        augmentation.vary(Augmentation(**settings), pixels, np.random.default_rng(seed)) for seed in (0, 0, 1)
-    )
-    assert first.dtype == np.uint8 and np.array_equal(first, again)
-    assert (first != pixels).any((1, 2, 3)).mean() > 0.7 and not np.array_equal(first, other)
+    images = np.stack([np.asarray(picture(i, (24, 24))) for i in range(80)])
+    first, again, other = (images.copy() for _ in range(3))
+    for copy, seed in ((first, 0), (again, 0), (other, 1)):
+        pixels.vary(Augmentation(**settings), copy, np.random.default_rng(seed))
+    assert np.array_equal(first, again)
+    assert (first != images).any((1, 2, 3)).mean() > 0.7 and not np.array_equal(first, other)
+
+
+def affine(image, *matrix):
+    return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=(128,) * 3)
+
+
+IN_PILLOW = [
+    lambda image, s: image,
+    lambda image, s: affine(image, 1, 0.99 * s, -0.99 * s * image.height / 2, 0, 1, 0),
+    lambda image, s: affine(image, 1, 0, 0, 0.99 * s, 1, -0.99 * s * image.width / 2),
+    lambda image, s: affine(image, 1, 0, 32 * s, 0, 1, 0),
+    lambda image, s: affine(image, 1, 0, 0, 0, 1, 32 * s),
+    lambda image, s: image.rotate(135 * s, Image.Resampling.BILINEAR, fillcolor=(128,) * 3),
+    lambda image, s: ImageEnhance.Brightness(image).enhance(1 + 0.99 * s),
+    lambda image, s: ImageEnhance.Color(image).enhance(1 + 0.99 * s),
+    lambda image, s: ImageEnhance.Contrast(image).enhance(1 + 0.99 * s),
+    lambda image, s: ImageEnhance.Sharpness(image).enhance(1 + 0.99 * s),
+    lambda image, s: ImageOps.posterize(image, 8 - round(6 * abs(s))),
+    lambda image, s: ImageOps.solarize(image, round(256 * (1 - abs(s)))),
+    lambda image, s: ImageOps.autocontrast(image),
+    lambda image, s: ImageOps.equalize(image),
+]
+
+
+@pytest.mark.parametrize("number", range(len(IN_PILLOW)))
+@given(st.floats(-1, 1))
+def test_trivial_augments_operations_are_pillows(number, strength):
+    """The two round differently, blend the grey border differently, and count a level into its own rank or not."""
+    image = texture(number, (224, 160))
+    found = np.array(image)
+    pixels.OPERATIONS[number](found, strength)
+    assert np.quantile(np.abs(found - np.asarray(IN_PILLOW[number](image, strength), int)), 0.97) <= 3
 
 
 def test_shift_pads_and_crops():
-    pixels = np.asarray(picture(0, (8, 8)))[None]
-    moved = augmentation.shifted(pixels, 4, np.array([[2, 5]]))[0]
-    np.testing.assert_array_equal(moved[2:, :7], pixels[0, :6, 1:])
+    images = np.asarray(picture(0, (8, 8)))[None]
+    moved = pixels.shifted(images, 4, np.array([[2, 5]]))[0]
+    np.testing.assert_array_equal(moved[2:, :7], images[0, :6, 1:])
     assert (moved[:2] == 128).all()
 
 
 @pytest.mark.parametrize("crop", [Crop(80), Crop((48, 96), fit="stretch"), Crop((80, 64), fit="pad")], ids=repr)
-def test_tensorflows_fast_path_shows_what_pillow_shows(crop, tmp_path):
+def test_batches_show_what_pillow_shows_whether_or_not_images_stay_in_memory(crop, tmp_path, monkeypatch):
     large = picture(0, (900, 700))
     kinds = [
         encode(large),
@@ -71,11 +104,17 @@ def test_tensorflows_fast_path_shows_what_pillow_shows(crop, tmp_path):
         write(tmp_path / str(i) / "x.jpg", data)
     split = open_dataset(tmp_path, side=1000, validation_fraction=0).split("train")
     batches = TrainingBatches(split, 8, crop, Augmentation(flip_vertical=True), 0)
-    places = tf.data.Dataset.range(3).map(lambda step: (step, np.int64(0)))
-    for step, (pixels, targets) in enumerate(pipeline.feed(batches, places)):
-        expected, labels = batches.batch(step)
-        assert np.abs(pixels.numpy() - expected.astype(int)).mean((1, 2, 3)).max() < 3
-        np.testing.assert_array_equal(targets, labels)
+    monkeypatch.setattr(batches_module, "MEMORY_BYTES", 0)
+    forgetful = TrainingBatches(split, 8, crop, Augmentation(flip_vertical=True), 0)
+    for step in range(3):
+        (images, targets), draw = batches.batch(step), batches.plan(step)
+        np.testing.assert_array_equal(images, forgetful.batch(step)[0])
+        np.testing.assert_array_equal(targets.argmax(1), split.labels[draw.rows])
+        for found, row, box, flips in zip(images, *draw, strict=True):
+            top, left, height, width = box.tolist()
+            window = decoding.decode(split.read(row)).crop((left, top, left + width, top + height))
+            expected = Crop(crop.size, fit="pad" if crop.fit == "pad" else "stretch").apply(window)
+            assert np.abs(found - np.flip(expected, np.flatnonzero(flips).tolist()).astype(int)).mean() < 3
 
 
 def test_each_pass_is_a_new_whole_epoch_and_the_seed_repeats_it(photos):

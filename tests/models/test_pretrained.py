@@ -1,7 +1,9 @@
 """These download two checkpoints from the Hugging Face hub."""
 
+import json
 import shutil
 
+import huggingface_hub.errors
 import keras
 import numpy as np
 import pytest
@@ -98,6 +100,46 @@ def test_local_file_is_described_by_its_config(tmp_path):
     )  # the same tensors, another network
     with pytest.raises(UserError, match="resnetblur18"):
         keras_resnet.ResNet18(weights=file)
+
+
+def write_checkpoint(folder, head_rows, **config):
+    tensors = safetensors.numpy.load_file(checkpoints.fetch("resnet18.a1_in1k").file)
+    tensors |= {key: tensors[key][head_rows] for key in ("fc.weight", "fc.bias")}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    settings = {"input_size": [3, 64, 64], "crop_pct": 0.875, "interpolation": "bilinear", "tag": "a1_in1k"}
+    settings |= {"mean": [0.5] * 3, "std": [0.2] * 3, "test_input_size": [3, 96, 96], "test_crop_pct": 0.965}
+    write(folder / "config.json", json.dumps({"architecture": "resnet18", "pretrained_cfg": settings, **config}))
+    return folder / "model.safetensors"
+
+
+@pytest.mark.parametrize("names", [["ant", "crane", "crane"], {"2": "crane", "0": "ant", "1": "crane"}])
+def test_a_checkpoint_keeps_its_names_and_is_scored_at_its_test_size(names, tmp_path):
+    file = write_checkpoint(tmp_path, [310, 134, 517], label_names=names)
+    classifier = Classifier.load(file)
+    assert (classifier.class_names, classifier.crop) == (["ant", "crane (1)", "crane (2)"], Crop(96, 0.965))
+    model = create_model(str(file))
+    assert model.input_shape == (None, 64, 64, 3) and Classifier.from_model(model).class_ids == classifier.class_ids
+
+
+def test_only_imagenets_head_gets_its_names(tmp_path):
+    assert Classifier.load(write_checkpoint(tmp_path, np.arange(1000))).class_names[0] == "tench"
+    assert Classifier.load(write_checkpoint(tmp_path, np.random.permutation(1000))).class_ids is None
+
+
+def test_a_repository_without_safetensors_says_so(tmp_path, monkeypatch):
+    class Missing(huggingface_hub.errors.RemoteEntryNotFoundError):
+        def __init__(self):
+            pass
+
+    def download(_, filename, **__):
+        if filename != "config.json":
+            raise Missing
+        return tmp_path / filename
+
+    write_checkpoint(tmp_path, [0, 1])
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(UserError, match=r"someone/pets has no model\.safetensors.*safe_serialization=True"):
+        create_model("someone/pets")
 
 
 def test_offline(resnet18, photos, tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from keras_resnet import read_run, train
-from tests.helpers import CLI, SCRIPTS, execute, weights_of, write_tagged
+from tests.helpers import CLI, SCRIPTS, execute, python, weights_of, write_tagged
 
 KILLS = int(os.environ.get("KILLS", "2"))
 
@@ -81,12 +81,30 @@ def test_two_logical_devices(photos, run, tmp_path):
     assert read_run(tmp_path / "tuned")["kept"] == "all"
     for name, tolerance in (("tags", 2e-3), ("tuned", 1e-4)):
         np.testing.assert_allclose(weights_of(tmp_path / name), weights_of(tmp_path / f"{name} alone"), atol=tolerance)
-    assert read_run(tmp_path / "two")["environment"]["devices"] == "2 devices under MirroredStrategy"
+    assert read_run(tmp_path / "two")["environment"]["devices"] == "2 CPU devices under MirroredStrategy"
     np.testing.assert_allclose(weights_of(tmp_path / "two"), weights_of(tmp_path / "one"), atol=2e-3)
     np.testing.assert_allclose(weights_of(tmp_path / "xla"), weights_of(tmp_path / "plain"), atol=2e-3)
     one, two = (read_run(tmp_path / name)["history"][-1] for name in ("one", "two"))
     assert two["val_loss"] == pytest.approx(one["val_loss"], rel=1e-3)
     assert np.isfinite(read_run(tmp_path / "float16")["history"][-1]["loss"])
+
+
+def test_all_of_jaxs_devices_give_what_one_gives(photos, run, tmp_path):
+    code = """
+import json, jax, keras_resnet
+photos, out, settings, run = sys.argv[1:]
+keras_resnet.train(photos, f"{out}/four", **json.loads(settings))
+keras_resnet.train(photos, f"{out}/tuned", weights=run, steps=3, batch_size=16, precision="float32", unfreeze="all")
+"""
+    settings = SYNCHRONISED | {"steps": 3, "weights": str(run), "model": None}
+    python(code, photos, tmp_path, json.dumps(settings), run, KERAS_BACKEND="jax", JAX_NUM_CPU_DEVICES="4")
+    train(photos, tmp_path / "one", **settings)
+    train(photos, tmp_path / "tuned alone", weights=run, steps=3, batch_size=16, precision="float32", unfreeze="all")
+    assert read_run(tmp_path / "four")["environment"]["devices"] == "4 CPU devices"
+    for name, alone in (("four", "one"), ("tuned", "tuned alone")):
+        np.testing.assert_allclose(weights_of(tmp_path / name), weights_of(tmp_path / alone), rtol=2e-3, atol=2e-3)
+        ours, theirs = (read_run(tmp_path / folder)["history"][-1] for folder in (name, alone))
+        assert ours["val_loss"] == pytest.approx(theirs["val_loss"], rel=1e-2)
 
 
 def test_two_workers_survive_the_loss_of_one(photos, tmp_path):

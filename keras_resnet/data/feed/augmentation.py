@@ -1,22 +1,15 @@
-"""Random changes to training images, in NumPy and Pillow, so that every Keras backend gets the same batches."""
+"""How training images vary, and where they are cropped. `pixels` carries it out."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
 
-from keras_resnet.images.crop import GREY, Crop, Size, shape_of
+from keras_resnet.images.crop import Crop, Size, shape_of
 from keras_resnet.support.errors import check_choice, check_range
 
 Random = np.random.Generator
 
-# The principal components of ImageNet's colours, each scaled by its eigenvalue (Krizhevsky et al., 2012).
-_COLOUR_AXES = np.array(
-    [[-0.5675, -0.5808, -0.5836], [0.7192, -0.0045, -0.6948], [0.4009, -0.8140, 0.4203]]
-) * np.array([[0.2175], [0.0188], [0.0045]])
-_GREY = (GREY,) * 3
 FLIPS = ("random", "alternate", "none")
 
 
@@ -50,10 +43,6 @@ class Augmentation:
         for name, highest in (("colour", 1), ("erasing", 1), ("mixup", 100), ("cutmix", 100)):
             check_range(name, getattr(self, name), 0, highest)
 
-    @property
-    def goes_beyond_cropping(self) -> bool:
-        return any((self.colour, self.trivial_augment, self.erasing, self.mixup, self.cutmix))
-
     def sides(self, size: Size) -> tuple[int, int]:
         """The shorter side at which to store images for crops of `size`, and the least that will do."""
         side = max(shape_of(size))
@@ -81,83 +70,3 @@ def crop_boxes(
         extent = tries[(tries.round() <= shape).all(-1).argmax(0), np.arange(count)]
     extent = extent.round().clip(1, shape)
     return np.concatenate([random.integers(0, shape - extent + 1), extent], 1).astype(np.int32)
-
-
-def shifted(images: np.ndarray, shift: int, corners: np.ndarray) -> np.ndarray:
-    """Section 4.2: pads each side, and crops from `corners`. The paper's zeros, after its mean is removed, are grey."""
-    count, height, width, _ = images.shape
-    padded = np.full((count, height + 2 * shift, width + 2 * shift, 3), GREY, np.uint8)
-    padded[:, shift : shift + height, shift : shift + width] = images
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width, 3), (1, 2, 3))
-    return np.asarray(windows[np.arange(count), *corners.T, 0])
-
-
-def vary(settings: Augmentation, images: np.ndarray, random: Random) -> np.ndarray:
-    """Changes colours and content of each uint8 image `[height, width, 3]` on its own."""
-    if settings.trivial_augment:
-        images = np.stack([_trivial_augment(image, random) for image in images])
-    if settings.colour:
-        offsets = 255 * random.normal(0, settings.colour, (len(images), 3)) @ _COLOUR_AXES
-        rows = np.tile(offsets.round().astype(np.int16), images.shape[2]).reshape(len(images), 1, -1, 3)
-        images = (images + rows).clip(0, 255).astype(np.uint8)
-    if settings.erasing:
-        images = images.copy()
-        for i in np.flatnonzero(random.random(len(images)) < settings.erasing):
-            patch = images[i][
-                _rectangle(images.shape[1:3], random.uniform(0.02, 1 / 3), np.exp(random.uniform(-1.1, 1.1)), random)
-            ]
-            patch[:] = random.integers(0, 256, patch.shape, np.uint8)
-    return images
-
-
-def mix(
-    settings: Augmentation, images: np.ndarray, targets: np.ndarray, random: Random
-) -> tuple[np.ndarray, np.ndarray]:
-    """Blends each image, and its targets, with its neighbour's by mixup or CutMix, if either is on."""
-    if not settings.mixup and not settings.cutmix:
-        return images, targets
-    others = np.roll(images, 1, 0)
-    if settings.cutmix and (not settings.mixup or random.random() < 0.5):
-        rows, columns = _rectangle(images.shape[1:3], random.beta(settings.cutmix, settings.cutmix), 1, random)
-        images = images.copy()
-        images[:, rows, columns] = others[:, rows, columns]
-        share = images[0, rows, columns].size / images[0].size
-    else:
-        weight = round(256 * random.beta(settings.mixup, settings.mixup))
-        images = ((images * np.uint16(256 - weight) + others * np.uint16(weight) + 128) >> 8).astype(np.uint8)
-        share = weight / 256
-    return images, (1 - share) * targets + share * np.roll(targets, 1, 0)
-
-
-def _rectangle(shape: tuple[int, ...], share: float, ratio: float, random: Random) -> tuple[slice, slice]:
-    height, width = (min(round(n * np.sqrt(share * r)), n) for n, r in zip(shape, (ratio, 1 / ratio), strict=True))
-    top, left = random.integers(0, [shape[0] - height + 1, shape[1] - width + 1])
-    return slice(top, top + height), slice(left, left + width)
-
-
-def _affine(image: Image.Image, *matrix: float) -> Image.Image:
-    return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=_GREY)
-
-
-# TrivialAugment's wide set (arXiv 2103.10158). Each takes an image and a strength from -1 to 1.
-_OPERATIONS: list[Callable[[Image.Image, float], Image.Image]] = [
-    lambda image, s: image,
-    lambda image, s: _affine(image, 1, 0.99 * s, -0.99 * s * image.height / 2, 0, 1, 0),
-    lambda image, s: _affine(image, 1, 0, 0, 0.99 * s, 1, -0.99 * s * image.width / 2),
-    lambda image, s: _affine(image, 1, 0, s * min(32, image.width / 2), 0, 1, 0),
-    lambda image, s: _affine(image, 1, 0, 0, 0, 1, s * min(32, image.height / 2)),
-    lambda image, s: image.rotate(135 * s, Image.Resampling.BILINEAR, fillcolor=_GREY),
-    lambda image, s: ImageEnhance.Brightness(image).enhance(1 + 0.99 * s),
-    lambda image, s: ImageEnhance.Color(image).enhance(1 + 0.99 * s),
-    lambda image, s: ImageEnhance.Contrast(image).enhance(1 + 0.99 * s),
-    lambda image, s: ImageEnhance.Sharpness(image).enhance(1 + 0.99 * s),
-    lambda image, s: ImageOps.posterize(image, 8 - round(6 * abs(s))),
-    lambda image, s: ImageOps.solarize(image, round(256 * (1 - abs(s)))),
-    lambda image, s: ImageOps.autocontrast(image),
-    lambda image, s: ImageOps.equalize(image),
-]
-
-
-def _trivial_augment(image: np.ndarray, random: Random) -> np.ndarray:
-    operation = _OPERATIONS[random.integers(len(_OPERATIONS))]
-    return np.asarray(operation(Image.fromarray(image), random.uniform(-1, 1)))

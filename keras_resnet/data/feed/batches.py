@@ -2,20 +2,21 @@
 
 import math
 import threading
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from keras_resnet.data.feed import augmentation
 from keras_resnet.data.feed.augmentation import Augmentation
+from keras_resnet.data.feed.pieces import PieceReader, Pieces
 from keras_resnet.data.split import Split
-from keras_resnet.images import decoding
 from keras_resnet.images.crop import Crop
 from keras_resnet.support.parallel import chunks, ordered_map
 
+Reader = Callable[[np.ndarray], list[bytes]]
 MEMORY_BYTES = 1 << 30  # decoded images are kept between epochs if they fit in this
 
 
@@ -29,11 +30,14 @@ class EvaluationCrops:
         self._known = np.zeros(kept, bool)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.of(rows, self.split.read_all)
+
+    def of(self, rows: np.ndarray, read: Reader) -> np.ndarray:
         if not len(self._known):
-            return np.stack([self.crop.pixels(self.split.read(i)) for i in rows])
-        for i in rows[~self._known[rows]]:
-            self._pixels[i] = self.crop.pixels(self.split.read(i))
-            self._known[i] = True
+            return np.stack(list(map(self.crop.pixels, read(rows))))
+        if len(new := rows[~self._known[rows]]):
+            self._pixels[new] = list(map(self.crop.pixels, read(new)))
+            self._known[new] = True
         return self._pixels[rows]
 
     def batches(self, rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
@@ -48,70 +52,120 @@ class Draw(NamedTuple):
     flips: np.ndarray  # `[count, 2]`: whether it is upside down, and whether it is mirrored
 
 
+@dataclass(frozen=True)
+class Share:
+    """A batch is dealt out to the `workers` in as many `turns`, and this process reads for one of them."""
+
+    worker: int = 0
+    workers: int = 1
+    turns: int = 1
+
+
 class TrainingBatches:
     """Every epoch is a fresh permutation of the whole split, whatever the order of its shards.
 
     With `fill`, the last batch of an epoch is topped up from its first images, so all batches have one shape.
+    `in_pieces` takes the shuffle of `pieces`, in which a worker's `share` of the images lies in pieces of its own.
     """
 
     def __init__(
-        self, split: Split, batch_size: int, crop: Crop, settings: Augmentation, seed: int, fill: bool = True
+        self,
+        split: Split,
+        batch_size: int,
+        crop: Crop,
+        settings: Augmentation,
+        seed: int,
+        fill: bool = True,
+        in_pieces: bool = False,
+        share: Share = Share(),
     ) -> None:
         self.split, self.batch_size, self.crop = split, batch_size, crop
         self.settings, self.seed, self.fill = settings, seed, fill
         self.steps_per_epoch = math.ceil(len(split) / batch_size)
         self._whole = EvaluationCrops(split, crop) if settings.crop == "shift" else None
-        self._order = lru_cache(2)(lambda epoch: self._random(0, epoch).permutation(len(split)))
+        self._order, self._draw = lru_cache(8)(self._shuffled), lru_cache(8)(self._drawn)
         self._mirrored = self._random(1, 0).random(len(split)) < 0.5
         self._lock = threading.Lock()
+        # By row and reduction. All reductions together take a third more than the whole image.
+        fits = 4 * (split.index["height"].astype(np.int64) @ split.index["width"]) <= MEMORY_BYTES
+        self._decoded: dict[tuple[int, int], np.ndarray] | None = {} if fits else None
+        self._worker_at = np.arange(batch_size) * share.workers * share.turns // batch_size % share.workers
+        self._share, self._reader = share, None
+        if in_pieces:
+            self._reader = PieceReader(Pieces(split), self._own_rows, batch_size // share.workers)
 
     def _random(self, purpose: int, step: int, part: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose, step, part])
 
-    def plan(self, step: int, part: int = 0, parts: int = 1) -> Draw:
-        """That of one of the `parts` equal parts of a batch."""
+    def _shuffled(self, epoch: int) -> np.ndarray:
+        random, count = self._random(0, epoch), len(self.split)
+        length = self.steps_per_epoch * self.batch_size if self.fill else count
+        if not self._reader:
+            return np.resize(random.permutation(count), length)
+        order, workers = np.empty(length, np.int64), self._share.workers
+        places = np.argsort(np.resize(self._worker_at, length), kind="stable")
+        order[places] = self._reader.pieces.shuffled(random, workers, length // workers).ravel()
+        return order
+
+    def _rows(self, step: int) -> np.ndarray:
         epoch, position = divmod(step, self.steps_per_epoch)
-        with self._lock:
-            order = self._order(epoch)
-        places = np.arange(position * self.batch_size, (position + 1) * self.batch_size)
-        rows = order.take(places, mode="wrap") if self.fill else order[places[0] : places[-1] + 1]
-        random = self._random(2, step)
+        return self._order(epoch)[position * self.batch_size : (position + 1) * self.batch_size]
+
+    def _own_rows(self, step: int) -> np.ndarray:
+        rows = self._rows(step)
+        return rows[self._worker_at[: len(rows)] == self._share.worker]
+
+    def _drawn(self, step: int) -> Draw:
+        rows, random = self._rows(step), self._random(2, step)
         if self.settings.flip == "alternate":
-            flips = self._mirrored[rows] ^ bool(epoch % 2)
+            flips = self._mirrored[rows] ^ bool(step // self.steps_per_epoch % 2)
         else:
             flips = random.random(len(rows)) < (0.5 if self.settings.flip == "random" else 0)
         if self._whole:
             boxes = random.integers(0, 2 * self.settings.shift + 1, (len(rows), 2))
         else:
-            index = self.split.index[rows]
-            boxes = augmentation.crop_boxes(self.settings, index["height"], index["width"], random, self.crop)
+            heights, widths = self.split.index["height"][rows], self.split.index["width"][rows]
+            boxes = augmentation.crop_boxes(self.settings, heights, widths, random, self.crop)
         upside_down = random.random(len(rows)) < (0.5 if self.settings.flip_vertical else 0)
-        own = slice(part * len(rows) // parts, (part + 1) * len(rows) // parts)
-        return Draw(rows[own], boxes[own], np.stack([upside_down, flips], 1)[own])
+        return Draw(rows, boxes, np.stack([upside_down, flips], 1))
 
-    def cut(self, row: int, box: np.ndarray) -> np.ndarray:
-        top, left, height, width = box.tolist()
-        image, corners = (
-            decoding.decode(self.split.read(row), self.crop.levels),
-            (left, top, left + width, top + height),
-        )
-        if self.crop.fit == "pad":
-            return self.crop.apply(image.crop(corners))
-        return np.asarray(image.resize(self.crop.shape[::-1], Image.Resampling.BILINEAR, corners))
+    def plan(self, step: int, part: int = 0, parts: int = 1) -> Draw:
+        """That of one of the `parts` equal parts of a batch."""
+        with self._lock:
+            draw = self._draw(step)
+        own = slice(part * len(draw.rows) // parts, (part + 1) * len(draw.rows) // parts)
+        return Draw(draw.rows[own], draw.boxes[own], draw.flips[own])
 
-    def finish(self, pixels: np.ndarray, rows: np.ndarray, step: int, part: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Augments cropped and flipped images, and adds their targets `[batch, classes]`."""
-        random = self._random(3, step, part)
-        pixels = augmentation.vary(self.settings, pixels, random)
-        return augmentation.mix(self.settings, pixels, self.split.targets(rows), random)
+    def _cut(self, draw: Draw, read: Reader) -> np.ndarray:
+        from keras_resnet.data.feed import pixels
+
+        halvings = np.log2(np.maximum((draw.boxes[:, 2:] / self.crop.shape).min(1), 1)).astype(np.int32)
+        reductions = np.take(pixels.REDUCTIONS, halvings, mode="clip")
+        keys = list(zip(draw.rows.tolist(), reductions.tolist(), strict=True))
+        kept = {} if self._decoded is None else self._decoded
+        images = list(map(kept.get, keys))
+        missing = draw.rows[[image is None for image in images]]
+        new = zip(read(missing) if len(missing) else (), self.split.index["plain"][missing].tolist(), strict=True)
+        batch, boxes = pixels.empty_batch(len(keys), self.crop.shape), draw.boxes // reductions[:, None]
+        for out, image, key, (top, left, height, width) in zip(batch, images, keys, boxes.tolist(), strict=True):
+            if image is None:
+                image = pixels.decoded(*next(new), key[1], self.crop)
+                if self._decoded is not None:
+                    self._decoded[key] = image
+            pixels.resize_into(out, image[top : top + height, left : left + width], self.crop)
+        return batch
 
     def batch(self, step: int, part: int = 0, parts: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        rows, boxes, flips = self.plan(step, part, parts)
+        """uint8 images, and their targets `[batch, classes]`."""
+        from keras_resnet.data.feed import pixels  # OpenCV is slow to import, and only training needs it
+
+        draw, settings = self.plan(step, part, parts), self.settings
+        read = partial(self._reader.read, step) if self._reader else self.split.read_all
         if self._whole:
-            pixels = augmentation.shifted(self._whole[rows], self.settings.shift, boxes)
+            images = pixels.shifted(self._whole.of(draw.rows, read), settings.shift, draw.boxes)
         else:
-            pixels = np.stack(list(map(self.cut, rows, boxes)))
-        upside_down, mirrored = flips.T
-        pixels[mirrored] = pixels.view("V3")[mirrored, :, ::-1].view(np.uint8)  # whole pixels move faster than bytes
-        pixels[upside_down] = pixels[upside_down, ::-1]
-        return self.finish(pixels, rows, step, part)
+            images = self._cut(draw, read)
+        random = self._random(3, step, part)
+        pixels.flip(images, draw.flips)
+        pixels.vary(settings, images, random)
+        return images, pixels.mix(settings, images, self.split.targets(draw.rows), random)

@@ -40,8 +40,7 @@ def members(title: str, archive: Blob, scratch: Path, remarks: Remarks) -> Itera
         return blob
 
     try:
-        with Path(os.fsdecode(archive.path)).open("rb") as file, spool_path.open("wb") as spool:
-            file.seek(archive.offset)
+        with archive.open() as file, spool_path.open("wb") as spool:
             if archive.start(4) == b"PK\3\4":
                 yield from _zip_members(title, file, spooled)
             else:

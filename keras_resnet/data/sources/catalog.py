@@ -83,6 +83,7 @@ class Catalog:
         self.reading: list[str] = []  # what was understood, for people
         self.declared_classes: tuple[str, ...] = ()  # where the source numbers its classes itself
         self.stays_in_place = False  # whether the images are read where they lie, as records are
+        self.is_far = False  # whether it lies across a network; the images are then numbered as they are stored
         self.reaches_outside = False  # whether there are images that a listing of the source does not show
         self._db, self._has_endings = db, False
         db.executescript(_SCHEMA)
@@ -181,12 +182,8 @@ class Catalog:
         query = "SELECT name FROM files WHERE is_image AND name NOT IN (SELECT name FROM unsorted)"
         for (name,) in self._db.execute(query):
             self.remarks.add("unlabelled", name)
-        self._db.execute("CREATE TABLE images AS SELECT * FROM unsorted ORDER BY name")
-
-    def rows(self) -> Iterator[Row]:
-        return (
-            Row._make((*row[:4], Blob(*row[4:]))) for row in self._db.execute("SELECT * FROM images ORDER BY rowid")
-        )
+        order = "path, offset" if self.is_far else "name"
+        self._db.execute(f"CREATE TABLE images AS SELECT * FROM unsorted ORDER BY {order}")
 
     def columns(self) -> Iterator[tuple[str, str, str, int, int]]:
         """The split, label, group, size and stamp of each image."""

@@ -7,6 +7,7 @@ from fnmatch import translate
 from pathlib import Path
 
 from keras_resnet.data.blobs import Blob
+from keras_resnet.data.buckets import Url
 from keras_resnet.data.remarks import Remarks
 from keras_resnet.data.sources import archives
 from keras_resnet.data.sources.catalog import Catalog, File, clean
@@ -69,6 +70,25 @@ def walk(
                 remarks.add(kind, f"{name}: a broken link, or not a regular file")
 
 
+def _walk_bucket(folder: Url, remarks: Remarks, exclude: Sequence[str]) -> Iterator[tuple[str, Blob]]:
+    excluded = excluder(exclude)
+    for name, found in folder.objects().items():
+        if any(map(is_clutter, name.split("/"))):
+            continue
+        if excluded(clean(name)):
+            remarks.add("excluded", name)
+        else:
+            yield name, Blob.of_object(folder / name, found)
+
+
+def _contents(folder: Path | Url, remarks: Remarks, exclude: Sequence[str]) -> Iterator[tuple[str, Blob]]:
+    return _walk_bucket(folder, remarks, exclude) if isinstance(folder, Url) else walk(folder, remarks, exclude)
+
+
+def _whole(file: Path | Url) -> Blob:
+    return Blob.of_object(file, file.stat()) if isinstance(file, Url) else Blob.of_file(file)
+
+
 def is_image(name: str, blob: Blob) -> bool:
     """By its suffix or, where it has none, by its content."""
     if decoding.has_image_suffix(name):
@@ -86,20 +106,20 @@ def is_heat_map(name: str, blob: Blob) -> bool:
     return name.endswith(".png") and HEAT_MAP_MARK.encode() in blob.start(100)
 
 
-def fingerprint(source: Path, exclude: Sequence[str]) -> int:
+def fingerprint(source: Path | Url, exclude: Sequence[str]) -> int:
     """Changes whenever a file of the source is changed, added or removed."""
     if not source.is_dir():
-        return Blob.of_file(source).stamp
-    return sum(blob.stamp for _, blob in walk(source, Remarks(), exclude))
+        return _whole(source).stamp
+    return sum(blob.stamp for _, blob in _contents(source, Remarks(), exclude))
 
 
-def list_files(catalog: Catalog, source: Path) -> None:
+def list_files(catalog: Catalog, source: Path | Url) -> None:
     """Of a folder or an archive."""
     if source.is_dir():
-        found = walk(source, catalog.remarks, catalog.options.exclude)
+        found = _contents(source, catalog.remarks, catalog.options.exclude)
         catalog.add_files(_files(catalog, found, lambda name: (source / name).is_dir()))
     else:
-        _list_archive(catalog, source.name, Blob.of_file(source), "")
+        _list_archive(catalog, source.name, _whole(source), "")
     for folder, first in catalog.image_folders().items():
         if is_heat_map(first, catalog.blob_of(first)):
             catalog.pass_over((n for n in catalog.image_names(folder) if is_heat_map(n, catalog.blob_of(n))), "ours")

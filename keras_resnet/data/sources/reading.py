@@ -6,7 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from keras_resnet.data import buckets
 from keras_resnet.data.blobs import Blob
+from keras_resnet.data.buckets import Url
 from keras_resnet.data.sources import grids, ilsvrc, in_memory, labels, listing, masks, records, tables
 from keras_resnet.data.sources.catalog import Catalog
 from keras_resnet.data.sources.columns import Table, key, recognise
@@ -21,14 +23,14 @@ _TFDS_PREFIX = "tfds:"
 
 
 def locate(source: Any) -> Any:
-    """A source on this machine as its absolute path, and one in memory as it is. A bare name may be one of TFDS."""
+    """A source as its absolute path or its `Url`, and one in memory as it is. A bare name may be one of TFDS."""
     if in_memory.is_frame(source) or isinstance(source, tuple | list):
         return source
     if not isinstance(source, str | os.PathLike):
         raise UserError(f"the data must be a path, (images, labels) or a DataFrame; received {type(source).__name__}")
     text = os.fspath(source)
     if "://" in text:
-        raise UserError(f"the data must be a local folder or file; received {text!r}")
+        return _in_a_bucket(Url.parse(text))
     path = Path(text).expanduser()
     if text and path.exists():
         return path.resolve()
@@ -37,17 +39,29 @@ def locate(source: Any) -> Any:
     raise UserError(f"the data source {text!r} does not exist")
 
 
+def _in_a_bucket(url: Url) -> Url:
+    if _is_table(url):
+        raise UserError(f"of a table in a bucket, give the folder that holds it and its images; received {str(url)!r}")
+    if not url.is_dir() and not url.is_file():
+        raise UserError(f"the data source {str(url)!r} does not exist")
+    return url
+
+
+def is_stored(source: Any) -> bool:
+    return isinstance(source, Path | Url)
+
+
 def title_of(source: Any) -> str:
-    return str(source) if isinstance(source, Path) else "the DataFrame" if in_memory.is_frame(source) else "the data"
+    return str(source) if is_stored(source) else "the DataFrame" if in_memory.is_frame(source) else "the data"
 
 
-def _is_table(source: Path) -> bool:
-    return source.is_file() and grids.is_table(source.name)
+def _is_table(source: Path | Url) -> bool:
+    return grids.is_table(source.name) and source.is_file()
 
 
 def fingerprint(source: Any, options: SourceOptions) -> int | None:
     """Changes whenever the source does. None where only reading it can tell."""
-    return listing.fingerprint(source, options.exclude) if isinstance(source, Path) and not _is_table(source) else None
+    return listing.fingerprint(source, options.exclude) if is_stored(source) and not _is_table(source) else None
 
 
 def read_source(catalog: Catalog, source: Any, skip_training_records: bool = False) -> Labelling:
@@ -56,7 +70,7 @@ def read_source(catalog: Catalog, source: Any, skip_training_records: bool = Fal
     if in_memory.is_frame(source):
         grid = in_memory.frame_grid(catalog, source)
         used = _read_table([grid], Matcher(catalog, Path.cwd(), listed=False))
-    elif not isinstance(source, Path):
+    elif not is_stored(source):
         in_memory.label_pair(catalog, source)
     elif _is_table(source):
         used = _read_named_table(catalog, source)
@@ -110,15 +124,16 @@ def _first_lines(grid: grids.Grid) -> list[list[str]]:
         return []
 
 
-def _read_files(catalog: Catalog, source: Path, skip_training_records: bool) -> list[Table]:
+def _read_files(catalog: Catalog, source: Path | Url, skip_training_records: bool) -> list[Table]:
     """A folder or an archive. Tables come first, then records or ImageNet's download, then class folders."""
     listing.list_files(catalog, source)
+    catalog.is_far = isinstance(source, Url)
     if ilsvrc.is_ilsvrc(catalog):
         ilsvrc.label_ilsvrc(catalog)
         return []
     catalog.pass_over(masks.find_masks(catalog), "masks")
     folders, shards = read_folders(catalog.image_folders()), records.find_shards(catalog)
-    matcher = Matcher(catalog, source if source.is_dir() else None)
+    matcher = Matcher(catalog, source if isinstance(source, Path) and source.is_dir() else None)
     has_images = bool(catalog.image_folders())
     found = tables.choose_tables(matcher, folders) if has_images or not shards else []
     if found:
@@ -133,6 +148,7 @@ def _read_files(catalog: Catalog, source: Path, skip_training_records: bool) -> 
     elif shards:
         if skip_training_records and len(shards) > 1:
             shards.pop("train", None)
+        catalog.is_far = buckets.is_far(source)
         records.label_records(catalog, shards)
         catalog.stays_in_place = source.is_dir()
         return []

@@ -3,8 +3,7 @@
 import os
 import re
 import struct
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from keras_resnet.data.sources.grids import text_of
 from keras_resnet.support import imagenet, protobuf
 from keras_resnet.support.console import progress
 from keras_resnet.support.errors import UserError, first_line, some
+from keras_resnet.support.parallel import ordered_map
 
 Shards = dict[str, list[File]]  # of each split
 _SHARD = re.compile(r"(.*?)(?:[-_.](\d+)-of-(\d+)(\.tfrecords?|\.tfrec)?|\.tfrecords?|\.tfrec)")
@@ -59,8 +59,9 @@ def label_records(catalog: Catalog, shards: Shards) -> None:
 
     with progress("Reading records", total, "B", unit_scale=True) as bar:
         for split, files in shards.items():
-            for file in files:
-                catalog.add_rows(rows(split, file))
+            found: Iterator[Iterable[Row]] = (rows(split, file) for file in files)
+            for some_rows in ordered_map(list, found) if catalog.is_far else found:  # several downloads at a time
+                catalog.add_rows(some_rows)
     names, origin = _class_names(dict(sorted(own_names.items())), listed, classic, shards)
     catalog.rename_labels({str(label): name for label, name in names.items()})
     catalog.declared_classes = tuple(dict.fromkeys(names.values()))
@@ -102,8 +103,7 @@ def _features(record: bytes, place: str) -> Any:
 def _records(name: str, shard: Blob) -> Iterator[tuple[int, bytes]]:
     if "array_record" in name:
         raise UserError(f"{name} is an ArrayRecord; prepare the dataset with file_format='tfrecord'")
-    with Path(os.fsdecode(shard.path)).open("rb") as file:
-        file.seek(shard.offset)
+    with shard.open() as file:
         end = shard.offset + shard.size
         while file.tell() < end:
             header = file.read(protobuf.RECORD_HEADER)
@@ -149,8 +149,7 @@ def _listed_classes(catalog: Catalog) -> dict[int, str]:
             numbered = [match for line in lines if (match := re.fullmatch(r"(\d+):(.+)", line))]
             slim = len(numbered) == len(lines)
             names = {int(match[1]): match[2].strip() for match in numbered} if slim else dict(enumerate(lines))
-            repeated = Counter(names.values())  # a name is not a key
-            return {i: name if repeated[name] == 1 else f"{name} ({i})" for i, name in names.items()}
+            return imagenet.distinct(names)
     return {}
 
 

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from keras_resnet.data.blobs import short_hash
+from keras_resnet.data.blobs import place_of, short_hash
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.remarks import Remarks
 from keras_resnet.data.sources.catalog import SPLITS, Catalog
@@ -76,7 +76,7 @@ class Listed:
     def dataset(self, splits: dict[str, Split], remarks: Remarks, **facts: object) -> Dataset:
         catalog = self.catalog
         known = {"reading": tuple(catalog.reading), "remarks": remarks.listed(), **facts}
-        return Dataset(Path(catalog.title), catalog.title, self.class_ids, splits, **known)  # type: ignore[arg-type]
+        return Dataset(place_of(os.fsencode(catalog.title)), catalog.title, self.class_ids, splits, **known)  # type: ignore[arg-type]
 
 
 def unchecked(listed: Listed) -> Dataset:
@@ -112,7 +112,8 @@ def assemble(
     if hold_out.fraction and len(pool) and "validation" not in listed.sizes:
         held = pool[splitting.choose(images.subset(pool), hold_out)]
         split[held] = _VALIDATION
-        finer = check(numbers[held], np.ones(len(held), bool))[0]  # they were copied for training, with less detail
+    if len(held) and side:  # they were copied for training, with less detail
+        finer = check(numbers[held], np.ones(len(held), bool))[0]
         entry[held] = np.where(finer >= 0, finer, entry[held])
     images = _placed(listed, images, numbers, entry, shelf, bool(side))
     _note_copies(images, split, remarks)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from keras_resnet.data.blobs import Blob, short_hash
+from keras_resnet.data.blobs import Blob, read_all, short_hash
+from keras_resnet.data.buckets import is_url
 from keras_resnet.data.store import near_copies
 from keras_resnet.images import decoding, levels, memory
 from keras_resnet.images.identity import IDENTITY_SIDE, identity
@@ -45,10 +46,12 @@ class Checked(NamedTuple):
 
 def check_all(orders: list[Order]) -> Checked:
     checked = Checked(np.zeros(len(orders), FACTS), [], [], [])
+    remote = [order.blob for order in orders if is_url(order.blob.path) and order.blob.size <= decoding.MAX_BYTES]
+    fetched = dict(zip(remote, read_all(remote), strict=True))
     for i, order in enumerate(orders):
         sketch, copy, problem = b"", b"", None
         try:
-            checked.facts[i], sketch, copy = _check(order)
+            checked.facts[i], sketch, copy = _check(order, fetched.get(order.blob) or order.blob.read())
         except decoding.UnreadableImage as error:
             problem = str(error)
         except OSError as error:
@@ -63,8 +66,7 @@ def check_all(orders: list[Order]) -> Checked:
     return checked
 
 
-def _check(order: Order) -> tuple[tuple[object, ...], bytes, bytes]:
-    data = order.blob.read()
+def _check(order: Order, data: bytes) -> tuple[tuple[object, ...], bytes, bytes]:
     opened = decoding.open_image(data)
     plain, stated = decoding.is_plain_jpeg(opened), opened.size
     turned = opened.format in ("JPEG", "MPO") and decoding.orientation(opened) > 4

@@ -1,5 +1,6 @@
 """The stored form of a dataset: a description, and for each split an index, names and TFRecord shards."""
 
+import io
 import json
 import math
 import os
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnet.data.buckets import Url, is_url
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.split import INDEX_ROW, Names, Split
 from keras_resnet.data.store import version1
@@ -22,8 +24,10 @@ SHARD_BYTES = 128 << 20
 
 
 def is_prepared(source: object) -> bool:
-    if not isinstance(source, Path) or not (source / DESCRIPTION).is_file():
+    if not isinstance(source, Path | Url) or not (source / DESCRIPTION).is_file():
         return False
+    if isinstance(source, Url):
+        return any(name.endswith(".index") for name in source.objects())
     return any(source.glob("*.index")) or files.is_ours("dataset", source / DESCRIPTION)
 
 
@@ -69,8 +73,8 @@ def _write_records(split: Split, name: str, folder: Path) -> tuple[np.ndarray, l
     return index, shards
 
 
-def read_dataset(folder: Path) -> Dataset:
-    description = files.read_json("dataset", folder / DESCRIPTION)
+def read_dataset(folder: Path | Url) -> Dataset:
+    description = files.parse_json("dataset", (folder / DESCRIPTION).read_bytes(), folder / DESCRIPTION)
     first_version = description.pop("version") == 1
     class_ids, tag_sets = tuple(description.pop("class_ids")), description.pop("tag_sets", None)
     row = version1.INDEX_ROW if first_version else INDEX_ROW
@@ -84,24 +88,35 @@ def read_dataset(folder: Path) -> Dataset:
     return replace(dataset, levels=dataset.levels and (dataset.levels[0], dataset.levels[1]))
 
 
-def _read_split(folder: Path, name: str, row: np.dtype, count: int, shards: list[str]) -> tuple[Any, Any, Any]:
+def _read_split(folder: Path | Url, name: str, row: np.dtype, count: int, shards: list[str]) -> tuple[Any, Any, Any]:
     def incomplete(file: str) -> UserError:
         return UserError(f"{folder} is incomplete: {file} is missing or cut short")
 
-    index = np.fromfile(folder / f"{name}.index", row) if (folder / f"{name}.index").is_file() else np.zeros(0, row)
+    listed = {file: found.size for file, found in folder.objects().items()} if isinstance(folder, Url) else {}
+
+    def size_of(file: str) -> int:
+        path = folder / file
+        return listed.get(file, 0) if isinstance(path, Url) else path.stat().st_size if path.is_file() else 0
+
+    def content(file: str) -> bytes:
+        return (folder / file).read_bytes() if size_of(file) else b""
+
+    index = np.frombuffer(content(f"{name}.index"), row, size_of(f"{name}.index") // row.itemsize).copy()
     if len(index) != count or index["shard"].max() >= len(shards) or not index["size"].all():
         raise incomplete(f"{name}.index")
     ends = np.zeros(len(shards), np.uint64)
     np.maximum.at(ends, index["shard"], index["offset"] + index["size"])
-    paths = [folder / shard for shard in shards]
-    for path, end in zip(paths, ends, strict=True):
-        if not path.exists() or path.stat().st_size < end:
-            raise incomplete(path.name)
+    paths = list(map(os.fsencode, shards))
+    for i, shard in enumerate(shards):
+        if not is_url(paths[i]):  # the cache points into a bucket only as long as the listing of that stays the same
+            paths[i] = os.fsencode(str(folder / shard))
+            if size_of(shard) < ends[i]:
+                raise incomplete(Path(shard).name)
     try:
-        with (folder / f"{name}.names").open("rb") as lines:
-            parts = [np.array(json.loads(b"[%s]" % b",".join(part)), Names) for part in chunks(lines, 10_000)]
+        lines = io.BytesIO(content(f"{name}.names"))
+        parts = [np.array(json.loads(b"[%s]" % b",".join(part)), Names) for part in chunks(lines, 10_000)]
     except (OSError, ValueError):
         parts = []
     if sum(map(len, parts)) != count:
         raise incomplete(f"{name}.names")
-    return index, list(map(os.fsencode, paths)), np.concatenate(parts)
+    return index, paths, np.concatenate(parts)

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_resnet.data.blobs import Blob, short_hash
+from keras_resnet.data.buckets import PIECE_BYTES, is_url
 from keras_resnet.data.store import near_copies
 from keras_resnet.data.store.checking import FACTS, Order, check_all
 from keras_resnet.support import files
@@ -95,7 +96,8 @@ class Shelf:
         unknown = np.flatnonzero(found < 0)
         # A file that was only renamed, touched or packed anew has another stamp, and the same bytes.
         new_stamps = unknown[~np.isin(stamps[unknown], self.entries["stamp"])] if len(self.entries) else unknown[:0]
-        if len(new_stamps):
+        remote = bool(len(stamps)) and is_url(blob_of(0).path)  # where reading each twice would cost more than it saves
+        if len(new_stamps) and not remote:
             contents = np.fromiter(ordered_map(_content, map(blob_of, new_stamps)), np.uint64)
             twins = self._find("content", contents, side, fine[new_stamps])
             again = self.entries[twins[twins >= 0]]
@@ -104,7 +106,9 @@ class Shelf:
         missing, problems = np.flatnonzero(found < 0), dict[int, str]()
         if len(missing):
             orders = (Order(blob_of(int(i)), side or 0, bool(fine[i]), self.keep_originals) for i in missing)
-            made, reasons = self._make(orders, len(missing), float(sizes[missing].mean()))
+            task_bytes, most = (PIECE_BYTES, 4096) if remote else (500_000, 256)
+            per_task = int(np.clip(task_bytes / (sizes[missing].mean() + 1), 1, most))
+            made, reasons = self._make(orders, len(missing), per_task)
             made["stamp"], made["side"], made["fine"] = stamps[missing], side or 0, fine[missing]
             problems = {int(missing[i]): reason for i, reason in reasons.items()}
             if reasons:
@@ -117,10 +121,9 @@ class Shelf:
         self.entries = np.concatenate([self.entries, entries]) if first else entries
         return np.arange(first, len(self.entries))
 
-    def _make(self, orders: Iterator[Order], count: int, mean_size: float) -> tuple[np.ndarray, dict[int, str]]:
+    def _make(self, orders: Iterator[Order], count: int, per_task: int) -> tuple[np.ndarray, dict[int, str]]:
         made, problems, done = np.zeros(count, ENTRY), dict[int, str](), 0
         made["pack"], path = len(self.packs), self.folder / f"{uuid.uuid4().hex[:16]}.pack"
-        per_task = int(np.clip(500_000 / (mean_size + 1), 1, 256))
         with ExitStack() as stack:
             pack = stack.enter_context(stack.enter_context(files.staged(path)).open("wb"))
             bar = stack.enter_context(progress("Preparing", count))

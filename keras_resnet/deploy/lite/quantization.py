@@ -20,7 +20,8 @@ from keras_resnet.deploy.lite.rounding import round_kernel
 Operator: TypeAlias = schema.OperatorT
 # How far the channels' peaks are levelled (an exponent), and the headroom above them. A small map shows few
 # values in each image, so new images often pass its measured peaks, and clipping costs more than a coarse step.
-_LARGE_MAP, _SMALL_MAP = (0.85, 1.0), (0.55, 1.4)
+_LARGE_MAP, _SMALL_MAP = (1.0, 1.0), (0.4, 1.25)
+_FLOOR = 0.05  # the least peak that a channel is taken to have, as a share of the highest
 _VERSIONS = {Op.CONV_2D: 3, Op.DEPTHWISE_CONV_2D: 3, Op.ADD: 2, Op.PAD: 2, Op.MAX_POOL_2D: 2}
 _LARGE_DENSE = 100_000  # weights, from which a head is worth storing in int8
 _CONVOLUTIONS = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D)
@@ -99,7 +100,7 @@ def _grids(graph: LiteGraph, chosen: list[Operator], statistics: dict[int, Stati
             channels |= {tensor: np.ones_like(highs[tensor]) for tensor in group}
         else:
             shared = np.max([peak / (peak.max() or 1) for peak in peaks], 0)
-            channels |= dict.fromkeys(group, np.maximum(shared, 0.03) ** trust(group[-1])[0])
+            channels |= dict.fromkeys(group, np.maximum(shared, _FLOOR) ** trust(group[-1])[0])
     grids: dict[int, _Grid] = {}
     for group in _tied(list(statistics), copies):
         low, high = (

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from keras_resnet.images.crop import Crop
 from keras_resnet.models.spec import parse
+from keras_resnet.support import imagenet
 from keras_resnet.support.errors import UserError
 
 
@@ -23,10 +24,13 @@ class Checkpoint:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     architecture: str | None = None
     file: Path | None = None
+    test_crop: Crop | None = None  # where its makers score it at another size than they trained it at
+    label_names: tuple[str, ...] | None = field(default=None, repr=False)
 
 
 _A1, _RA = Crop(224, 0.95, "bicubic"), Crop(224, 0.875, "bicubic")
 _BSD = "BSD-3-Clause"
+_CONVERT = "Only safetensors are read, which timm writes with `save_for_hf(model, folder, safe_serialization=True)`"
 
 # The first checkpoint of an architecture is the one that weights="imagenet" means.
 CHECKPOINTS = (
@@ -92,6 +96,8 @@ def fetch(name: str) -> Checkpoint:
             raise UserError(f"the weights file {name} does not exist")
         config = file.with_name("config.json")
         return replace(_described(name, config) if config.is_file() else Checkpoint(name, license=None), file=file)
+    if name.endswith((".bin", ".pth", ".pt")):
+        raise UserError(f"{name} is a file of PyTorch's own. {_CONVERT}")
     name = name.removeprefix("hf-hub:").removeprefix("timm/")
     checkpoint = next((known for known in CHECKPOINTS if known.name == name), None)
     if checkpoint:
@@ -107,15 +113,25 @@ def _described(name: str, config_file: Path) -> Checkpoint:
         settings = config["pretrained_cfg"]
         crop = Crop(settings["input_size"][-1], settings["crop_pct"], settings["interpolation"])
         mean, std, architecture = tuple(settings["mean"]), tuple(settings["std"]), config["architecture"]
+        test_size = (settings.get("test_input_size") or settings["input_size"])[-1]
+        test_crop = replace(crop, size=test_size, fraction=settings.get("test_crop_pct") or crop.fraction)
+        names = _label_names(config.get("label_names") or settings.get("label_names"))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"the config.json of {name} is not one of timm's ({error!r})") from None
     if config.get("model_args") or config.get("global_pool", "avg") != "avg":
         raise UserError(f"{name} changes its architecture through model_args or global_pool, which is not supported")
-    return Checkpoint(name, crop, license=settings.get("license"), mean=mean, std=std, architecture=architecture)
+    described = Checkpoint(name, crop, license=settings.get("license"), mean=mean, std=std, architecture=architecture)
+    return replace(described, test_crop=None if test_crop == crop else test_crop, label_names=names)
+
+
+def _label_names(given: list[str] | dict[str, str] | None) -> tuple[str, ...] | None:
+    """They stand in a list, or under their numbers."""
+    names = [given[str(i)] for i in range(len(given))] if isinstance(given, dict) else given
+    return tuple(imagenet.distinct(dict(enumerate(map(str, names)))).values()) if names else None
 
 
 def _download(name: str, filename: str, revision: str | None) -> Path:
-    import huggingface_hub
+    import huggingface_hub.errors
 
     repository = name if "/" in name else f"timm/{name}"
     try:
@@ -123,6 +139,9 @@ def _download(name: str, filename: str, revision: str | None) -> Path:
         if isinstance(cached, str):
             return Path(cached)
         return Path(huggingface_hub.hf_hub_download(repository, filename, revision=revision))
+    except huggingface_hub.errors.RemoteEntryNotFoundError:
+        advice = _CONVERT if filename.endswith(".safetensors") else "It has to be one of timm's"
+        raise UserError(f"the repository {repository} has no {filename}. {advice}") from None
     except Exception as error:  # the hub's client passes on those of whichever HTTP library it uses
         raise UserError(
             f"the weights {name} are not cached and could not be downloaded ({type(error).__name__}); check the name "

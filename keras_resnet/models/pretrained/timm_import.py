@@ -10,10 +10,13 @@ import safetensors.numpy
 
 from keras_resnet.models import provenance
 from keras_resnet.models.pretrained.checkpoints import Checkpoint
+from keras_resnet.support import imagenet
 from keras_resnet.support.errors import UserError, some
 
 Tensors = dict[str, np.ndarray]
 _HEADS = ("fc.", "head.fc.")
+# Maillots, sunglasses, missiles, laptops, monitors, tubs and huskies.
+_TWINS = ((638, 639), (836, 837), (657, 744), (620, 681), (664, 782), (435, 876), (250, 248))
 _WEIGHTS = {
     "kernel": "weight",
     "gamma": "weight",
@@ -32,8 +35,31 @@ def read_tensors(file: Path) -> Tensors:
     return {key: value for key, value in tensors.items() if not key.endswith("num_batches_tracked")}
 
 
+def _head(tensors: Tensors) -> np.ndarray | None:
+    """`[classes, features]`."""
+    found = next((tensors[head + "weight"] for head in _HEADS if head + "weight" in tensors), None)
+    return None if found is None else found.reshape(len(found), -1)
+
+
 def head_classes(tensors: Tensors) -> int | None:
-    return next((len(tensors[head + "weight"]) for head in _HEADS if head + "weight" in tensors), None)
+    return None if (head := _head(tensors)) is None else len(head)
+
+
+def class_ids(checkpoint: Checkpoint, tensors: Tensors) -> tuple[str, ...] | None:
+    """Those that the checkpoint names, else ImageNet's if its head is ImageNet's.
+
+    No configuration says that: a fine-tuned model keeps the tag that it started with. But ImageNet has classes that
+    are nearly the same, and a head that was trained on it has nearly the same weights for them.
+    """
+    head = _head(tensors)
+    if head is None or checkpoint.label_names:
+        return checkpoint.label_names if len(checkpoint.label_names or ()) == head_classes(tensors) else None
+    if len(head) != 1000:
+        return None
+    centred = head.astype(np.float32) - head.mean(0, np.float32)
+    directions = centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12)
+    close = [twin in np.argsort(directions @ -directions[one])[:20] for one, twin in _TWINS]
+    return tuple(imagenet.classes()) if sum(close) > len(close) / 2 else None
 
 
 def import_weights(model: keras.Model, checkpoint: Checkpoint, tensors: Tensors, with_head: bool) -> None:

@@ -32,7 +32,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         training = bool(training and self.trainable)
-        ordinary = self.scale and self.center and not self.renorm and mask is None
+        ordinary = self.scale and self.center and not getattr(self, "renorm", False) and mask is None
         if _TENSORFLOW and ordinary and kernels.can_fuse(inputs, self.axis, training and self.synchronized):
             return kernels.batch_norm(self, inputs, training)
         return super().call(inputs, training=training, mask=mask)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -15,10 +16,11 @@ import tensorflow as tf
 from keras_resnet.data.feed import pipeline
 from keras_resnet.data.feed.batches import TrainingBatches
 from keras_resnet.inference.folded import Folded
-from keras_resnet.support.errors import DeviceFailed, UserError, WorkerLost
+from keras_resnet.support import hardware
+from keras_resnet.support.errors import DeviceFailed, OutOfMemory, UserError, WorkerLost
 from keras_resnet.training.learner import Learner, Objective
 from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.replicas.protocol import Replicas
+from keras_resnet.training.replicas.protocol import TOO_LARGE, Replicas
 
 
 def _cluster() -> tuple[int, int]:
@@ -46,9 +48,17 @@ def _strategy(workers: int) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(devices, None if gpus else tf.distribute.ReductionToOneDevice())
 
 
+def xla_works() -> bool:
+    """Keras knows where it does not, such as on Apple's GPUs and with op determinism, and then refuses the setting."""
+    model = keras.Sequential()
+    with warnings.catch_warnings(action="ignore"):
+        model.jit_compile = True
+    return bool(model.jit_compile)
+
+
 def wants_xla(recipe: Recipe) -> bool:
     """XLA pays on GPUs and not on CPUs. It cannot hold synchronised BatchNorm's all-reduces."""
-    return bool(tf.config.get_visible_devices("GPU")) and not recipe.sync_batch_norm
+    return bool(tf.config.get_visible_devices("GPU")) and not recipe.sync_batch_norm and xla_works()
 
 
 class TensorFlowReplicas(Replicas):
@@ -56,23 +66,26 @@ class TensorFlowReplicas(Replicas):
         self.worker, self.workers = _cluster()
         self.strategy = _strategy(self.workers)
         self.count = self.strategy.num_replicas_in_sync
-        self.name = "1 device"
+        self.name = hardware.devices_name(self.count)
         if self.count > 1:
-            kind = "MultiWorkerMirroredStrategy" if self.workers > 1 else "MirroredStrategy"
-            self.name = f"{self.count} devices under {kind}"
+            self.name += " under " + ("MultiWorkerMirroredStrategy" if self.workers > 1 else "MirroredStrategy")
+        self._feed_error: Exception | None = None  # tf.data passes on only its text
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.strategy.scope() if self.count > 1 else nullcontext()
+
+    def fitting(self) -> AbstractContextManager[Any]:
+        return nullcontext()  # a model keeps its strategy
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
         try:
             yield
         except tf.errors.ResourceExhaustedError:
-            raise UserError(
-                "the device ran out of memory; train into a new folder with a higher --accumulate"
-            ) from None
+            raise OutOfMemory(TOO_LARGE) from None
         except tf.errors.OpError as error:
+            if self._feed_error:
+                raise self._feed_error from None
             if self.workers > 1 and re.search("[Cc]ollective|[Cc]oordination|/job:", error.message):
                 raise WorkerLost("another worker has gone; the run resumes once all are started again") from None
             if found := re.search(r".*(CUDA|cuDNN|cuBLAS|DNN library|libdevice|NCCL).*", error.message, re.IGNORECASE):
@@ -96,21 +109,28 @@ class TensorFlowReplicas(Replicas):
         return self.count == 1 and (recipe.precision == "float32" or recipe.frozen_batch_norm)
 
     def learner(self, logits: keras.Model, objective: Objective) -> Learner:
+        for layer in logits.layers:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.synchronized = objective.recipe.sync_batch_norm and self.count > 1
         return _DistributedLearner(logits, objective)
 
     def feed(self, batches: TrainingBatches, start: int, stop: int, accumulate: int) -> Any:
         local = self.count // self.workers
         parts = self.count * accumulate
 
-        def own_parts(_: Any = None) -> tf.data.Dataset:
+        def part(number: int) -> tuple[np.ndarray, np.ndarray]:
             """Each worker reads only what its own devices get, which is in turn."""
+            (step, turn), device = divmod(number // local, accumulate), number % local
+            try:
+                return batches.batch(step, turn * self.count + self.worker * local + device, parts)
+            except (UserError, OSError) as error:
+                self._feed_error = error
+                raise
 
-            def place(i: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                turn, device = i // local, i % local
-                return turn // accumulate, turn % accumulate * self.count + self.worker * local + device
-
+        def own_parts(_: Any = None) -> tf.data.Dataset:
             numbers = tf.data.Dataset.range(start * accumulate * local, stop * accumulate * local)
-            return pipeline.feed(batches, numbers.map(pipeline.unconverted(place)), parts).prefetch(2 * local)
+            shape = batches.batch_size // parts, *batches.crop.shape, 3
+            return pipeline.feed(numbers, part, shape, batches.split.classes).prefetch(2 * local)
 
         return self.strategy.distribute_datasets_from_function(own_parts) if self.count > 1 else own_parts()
 
@@ -155,7 +175,7 @@ class _DistributedLearner(Learner):
         def update(gradients: Any) -> None:
             self.optimizer.apply(gradients, self.trainable_weights)
 
-        if replicas == 1 and self.objective.recipe.optimizer == "adamw":  # whose dozen passes XLA makes into one
+        if replicas == 1 and self.objective.recipe.optimizer == "adamw" and xla_works():  # a dozen passes become one
             update = tf.function(update, jit_compile=True, autograph=False)
 
         def replica_step(batch: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
@@ -175,4 +195,8 @@ class _DistributedLearner(Learner):
         def step(batch: Any) -> tf.Tensor:
             return strategy.reduce("SUM", strategy.run(replica_step, (batch,)), axis=None) / replicas
 
-        self.train_function = lambda batches: dict(zip(("loss", "accuracy"), step(next(batches)).numpy(), strict=True))
+        def train(batches: Iterator[Any]) -> dict[str, Any]:
+            self.figures.append(step(next(batches)))
+            return {}
+
+        self.train_function = train

@@ -11,6 +11,8 @@ from keras_resnet.data.feed.batches import TrainingBatches
 from keras_resnet.training.learner import Learner, Objective
 from keras_resnet.training.recipes import Recipe
 
+TOO_LARGE = "a device ran out of memory; train into a new folder with a higher --accumulate, or a smaller --image-size"
+
 
 class Replicas(Protocol):
     count: int  # of devices, on all workers
@@ -24,6 +26,9 @@ class Replicas(Protocol):
 
     def scope(self) -> AbstractContextManager[Any]:
         """Variables that are made inside live on all devices."""
+
+    def fitting(self) -> AbstractContextManager[Any]:
+        """What `fit` has to run inside, to use them all."""
 
     def guarded(self) -> AbstractContextManager[Any]:
         """Turns the failures of devices and of other workers into our errors."""

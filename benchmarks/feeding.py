@@ -1,0 +1,122 @@
+"""Training batches: how fast they come beside other pipelines, and what they cost the host."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+import keras_resnet
+from benchmarks.harness import PEERS, Bench, Results, json_of, race_functions, run_command
+from keras_resnet.data.feed import batches
+from keras_resnet.data.feed.augmentation import Augmentation, crop_boxes
+from keras_resnet.support import protobuf
+from keras_resnet.training import recipes
+
+_BATCH = 32
+_SAMPLES, _SECONDS = 500, 4  # of the lock in each second, and for how long
+_MODERN = {key: value for key, value in recipes.PHOTOS["modern"].items() if key in vars(Augmentation())}
+
+
+def taking(stream: tf.data.Dataset) -> Callable[[], object]:
+    """Each call starts a new iterator, so that none works ahead while the others are timed."""
+    return lambda: sum(1 for _ in stream)
+
+
+def _model_garden(shards: list[str], boxes: np.ndarray) -> tf.data.Dataset:
+    """Decode-and-crop, flip, resize, normalise. It is handed our crop boxes, which spares it drawing its own."""
+
+    def load(record: tf.Tensor, box: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        keys = {
+            "image/encoded": tf.io.FixedLenFeature((), tf.string),
+            "image/class/label": tf.io.FixedLenFeature((), tf.int64),
+        }
+        example = tf.io.parse_single_example(record, keys)
+        image = tf.image.random_flip_left_right(tf.io.decode_and_crop_jpeg(example["image/encoded"], box, 3))
+        image = (tf.image.resize(image, (224, 224)) - (123.68, 116.78, 103.94)) / (58.4, 57.12, 57.38)
+        return image, example["image/class/label"] - 1
+
+    records = tf.data.Dataset.zip(tf.data.TFRecordDataset(shards), tf.data.Dataset.from_tensor_slices(boxes))
+    return records.shuffle(500).map(load, tf.data.AUTOTUNE).batch(_BATCH).prefetch(tf.data.AUTOTUNE)
+
+
+def _ours(data: keras_resnet.Dataset, in_memory: bool, **settings: Any) -> tf.data.Dataset:
+    with mock.patch.object(batches, "MEMORY_BYTES", batches.MEMORY_BYTES * in_memory):
+        return data.train_batches(_BATCH, **settings)
+
+
+def _beside_model_garden(bench: Bench, paths: list[Path], folder: Path) -> Results:
+    (shard := folder / "records" / "train-00000-of-00001").parent.mkdir(parents=True)
+    examples = ({"image/encoded": path.read_bytes(), "image/class/label": 1 + i % 10} for i, path in enumerate(paths))
+    shard.write_bytes(b"".join(protobuf.record(protobuf.example(example)) for example in examples))
+    widths, heights = np.array([Image.open(path).size for path in paths]).T
+    prepared = keras_resnet.prepare(shard.parent, folder / "prepared", validation_fraction=0)
+    pipelines = {
+        "model garden": _model_garden(
+            [str(shard)], crop_boxes(Augmentation(), heights, widths, np.random.default_rng(0))
+        ),
+        "prepared": _ours(prepared, True),
+        "prepared, too many for memory": _ours(prepared, False),
+        "records in place, too many for memory": _ours(keras_resnet.open_dataset(shard.parent, 320, 0), False),
+    }
+    times = race_functions({name: taking(stream) for name, stream in pipelines.items()}, 4 * bench.rounds)
+    return {name: len(paths) / seconds for name, seconds in times.items()}
+
+
+def input_pipeline(bench: Bench) -> Results:
+    """Images a second, over epochs of 500 photos."""
+    sets = {"imagenet": bench.unpacked("imagenet-500.tar"), "clothing": bench.data / "clothing/test"}
+    return {
+        name: _beside_model_garden(bench, sorted(at.glob("*/*"))[:500], bench.work / name) for name, at in sets.items()
+    }
+
+
+def modern_batches(bench: Bench) -> Results:
+    """Images a second with all of `modern`'s augmentation. No image stays in memory."""
+    photos = bench.unpacked("imagenet-500.tar")
+    sides = {"ours, prepared": 320, "ours, the same JPEGs": 8192}
+    ours = {
+        name: taking(_ours(keras_resnet.open_dataset(photos, side, 0), False, **_MODERN).repeat(4))
+        for name, side in sides.items()
+    }
+    rates: dict[str, list[float]] = {}
+    for _ in range(bench.rounds):
+        for name, seconds in race_functions(ours, 1).items():
+            rates.setdefault(name, []).append(2000 / seconds)
+        for name, command in bench.peer("timm", "timm_loader.py", photos).items():
+            rates.setdefault(name, []).append(json_of(command)["images_per_second"])
+    return {name: statistics.median(found) for name, found in rates.items()}
+
+
+def _host_costs(bench: Bench, recipe: str, backend: str) -> Results:
+    """First undisturbed, and then while py-spy samples who holds the lock."""
+    command = sys.executable, PEERS / "our_feed.py", bench.unpacked("imagenet-500.tar"), recipe, _SECONDS
+    environment = os.environ | {"KERAS_BACKEND": backend}
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
+        assert process.stdout
+        process.stdout.readline()
+        costs = json.loads(process.stdout.readline())
+        spy = Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", "--format=raw"
+        told = run_command((*spy, f"--rate={_SAMPLES}", f"--pid={process.pid}", "--output", bench.work / "samples"))
+        sampled = json.loads(process.stdout.readline())
+    # A stack that changes while it is read is an error, and so was a sample of the lock too.
+    held = sum(map(int, re.findall(r"(?:Samples|Errors): (\d+)", told["output"]))) / _SAMPLES / _SECONDS
+    return costs | {"lock_us": 1e6 * held / sampled["images_per_second"]}
+
+
+def host_costs(bench: Bench) -> Results:
+    """The microseconds of all cores together, and of Python's lock, for each image that `train` is fed."""
+    return {
+        f"{recipe}, {backend}": _host_costs(bench, recipe, backend)
+        for backend in ("tensorflow", "jax")
+        for recipe in recipes.PHOTOS
+    }
