@@ -59,11 +59,10 @@ def _beside_model_garden(bench: Bench, paths: list[Path], folder: Path) -> Resul
     examples = ({"image/encoded": path.read_bytes(), "image/class/label": 1 + i % 10} for i, path in enumerate(paths))
     shard.write_bytes(b"".join(protobuf.record(protobuf.example(example)) for example in examples))
     widths, heights = np.array([Image.open(path).size for path in paths]).T
+    boxes = crop_boxes(Augmentation(), heights, widths, np.random.default_rng(0))
     prepared = keras_resnet.prepare(shard.parent, folder / "prepared", validation_fraction=0)
     pipelines = {
-        "model garden": _model_garden(
-            [str(shard)], crop_boxes(Augmentation(), heights, widths, np.random.default_rng(0))
-        ),
+        "model garden": _model_garden([str(shard)], boxes),
         "prepared": _ours(prepared, True),
         "prepared, too many for memory": _ours(prepared, False),
         "records in place, too many for memory": _ours(keras_resnet.open_dataset(shard.parent, 320, 0), False),

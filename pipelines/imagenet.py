@@ -9,9 +9,7 @@ import keras_resnet
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "downloads", help="the archives with the devkit, Kaggle's folder, or TFRecords, here or in a bucket"
-    )
+    parser.add_argument("downloads", help="the archives with the devkit, Kaggle's folder or TFRecords; a path or a URL")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--recipe", default="modern", choices=("paper", "modern", "fast"))

@@ -81,7 +81,7 @@ def read_all(blobs: Sequence[Blob]) -> list[bytes]:
             runs[-1].append(blob)
         else:
             runs.append([blob])
-    found = {}
+    found: dict[Blob, bytes] = {}
     for run in runs:
         start = run[0].offset
         data = Blob(run[0].path, start, run[-1].offset + run[-1].size - start).read()

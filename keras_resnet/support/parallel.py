@@ -1,7 +1,7 @@
 """Work on all cores, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import chain, islice
@@ -29,7 +29,7 @@ def threads() -> int:
     return min(cores(), 32)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], processes: bool = False) -> Iterator[R]:
+def ordered_map(function: Callable[[T], R], items: Iterable[T], processes: bool = False) -> Generator[R, None, None]:
     """Like `map`, a few items ahead. Processes suit many small items, where threads would wait for the GIL."""
     iterator = iter(items)
     if len(first := list(islice(iterator, 2))) < 2:

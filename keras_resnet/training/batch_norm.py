@@ -6,8 +6,8 @@ import keras
 import numpy as np
 
 from keras_resnet.data.feed.augmentation import Augmentation
+from keras_resnet.data.feed.streams import stream
 from keras_resnet.support.console import progress
-from keras_resnet.support.parallel import ordered_map
 from keras_resnet.training.job import Job
 from keras_resnet.training.learner import stateless
 
@@ -38,7 +38,7 @@ def recompute_statistics(network: keras.Model, job: Job) -> None:
     run = stateless(network, training=True)
     for layer in rates:
         layer.rate = 0.0
-    sample = ordered_map(batches.batch, range(count))
+    sample = stream(batches, range(count))
     bar = progress("Recomputing BatchNorm", count, "batches", iterable=sample, disable=not job.replicas.is_chief)
     found = [run(start, pixels)[1] for pixels, _ in bar]
     for layer, rate in rates.items():

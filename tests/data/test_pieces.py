@@ -1,5 +1,6 @@
 """The shuffle for shards that lie far away."""
 
+import tempfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from keras_resnet.data.blobs import Blob
 from keras_resnet.data.feed import pieces
 from keras_resnet.data.feed.augmentation import Augmentation
 from keras_resnet.data.feed.batches import Share, TrainingBatches
+from keras_resnet.data.feed.streams import stream
 from keras_resnet.data.split import INDEX_ROW, Split
 from tests.data.test_sources import write_records
 from tests.helpers import encode, texture
@@ -62,19 +64,24 @@ def records(tmp_path_factory):
     return folder
 
 
-def test_each_piece_is_read_once_and_any_step_can_be_the_first(records, monkeypatch):
+@pytest.mark.parametrize("memory", [1 << 30, 0], ids=["in threads", "in processes"])
+def test_each_piece_is_read_once_and_any_step_can_be_the_first(memory, records, tmp_path, monkeypatch):
     split = open_dataset(records, validation_fraction=0).split("train")
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 8000)
-    monkeypatch.setattr(pieces, "MIXED_PIECES", 16)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("keras_resnet.data.feed.batches.MEMORY_BYTES", memory)
+    if memory:  # other processes would not know
+        monkeypatch.setattr(pieces, "PIECE_BYTES", 8000)
+        monkeypatch.setattr(pieces, "MIXED_PIECES", 16)
+    batches = TrainingBatches(split, 7, Crop(8), Augmentation(mixup=1, erasing=0.5), 0, fill=False, in_pieces=True)
     reads, read = [], Blob.read
-    monkeypatch.setattr(Blob, "read", lambda blob: reads.append(blob) or read(blob))
-    batches = in_pieces(split, 6)
-    epoch = [batches.batch(step)[0] for step in range(100)]
-    count = pieces.Pieces(split).number_of.max() + 1
-    assert count <= len(reads) <= count + 16 + 8  # with the next epoch's first, and those that two mixtures share
-    for step in (0, 37, 99):
-        np.testing.assert_array_equal(in_pieces(split, 6).batch(step)[0], epoch[step])
-    np.testing.assert_array_equal(batches.batch(3)[0], epoch[3])  # read image by image, since it is out of turn
+    monkeypatch.setattr(Blob, "read", lambda blob: reads.append(blob.path) or read(blob))
+    epoch = list(stream(batches, range(86)))
+    count = batches.pieces.number_of.max() + 1
+    assert count <= sum(path in split.shards for path in reads) <= count + 8  # two mixtures may share one
+    for step in (0, 37, 85):
+        np.testing.assert_equal(batches.batch(step), epoch[step])
+    np.testing.assert_equal(next(stream(batches, range(37, 86))), epoch[37])
+    assert len(epoch[-1][0]) == 5 and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("kind", "far"), [("ext4", False), ("nfs4", True), ("fuse.gcsfuse", True), ("fuseblk", False)])

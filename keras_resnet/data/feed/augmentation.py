@@ -43,6 +43,10 @@ class Augmentation:
         for name, highest in (("colour", 1), ("erasing", 1), ("mixup", 100), ("cutmix", 100)):
             check_range(name, getattr(self, name), 0, highest)
 
+    @property
+    def goes_beyond_cropping(self) -> bool:
+        return any((self.colour, self.trivial_augment, self.erasing, self.mixup, self.cutmix))
+
     def sides(self, size: Size) -> tuple[int, int]:
         """The shorter side at which to store images for crops of `size`, and the least that will do."""
         side = max(shape_of(size))

@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_resnet.data.feed import augmentation
 from keras_resnet.data.feed.augmentation import Augmentation
-from keras_resnet.data.feed.pieces import PieceReader, Pieces
+from keras_resnet.data.feed.pieces import Copies, Pieces
 from keras_resnet.data.split import Split
 from keras_resnet.images.crop import Crop
 from keras_resnet.support.parallel import chunks, ordered_map
@@ -27,13 +27,13 @@ class EvaluationCrops:
         self.split, self.crop = split, crop
         kept = len(split) if keep and len(split) * crop.area * 3 <= MEMORY_BYTES else 0
         self._pixels = np.empty((kept, *crop.shape, 3), np.uint8)
-        self._known = np.zeros(kept, bool)
+        self._known, self.in_memory = np.zeros(kept, bool), bool(kept)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self.of(rows, self.split.read_all)
 
     def of(self, rows: np.ndarray, read: Reader) -> np.ndarray:
-        if not len(self._known):
+        if not self.in_memory:
             return np.stack(list(map(self.crop.pixels, read(rows))))
         if len(new := rows[~self._known[rows]]):
             self._pixels[new] = list(map(self.crop.pixels, read(new)))
@@ -88,11 +88,15 @@ class TrainingBatches:
         self._lock = threading.Lock()
         # By row and reduction. All reductions together take a third more than the whole image.
         fits = 4 * (split.index["height"].astype(np.int64) @ split.index["width"]) <= MEMORY_BYTES
-        self._decoded: dict[tuple[int, int], np.ndarray] | None = {} if fits else None
+        self.in_memory = self._whole.in_memory if self._whole else bool(fits)
+        self._decoded: dict[tuple[int, int], np.ndarray] = {}
         self._worker_at = np.arange(batch_size) * share.workers * share.turns // batch_size % share.workers
-        self._share, self._reader = share, None
-        if in_pieces:
-            self._reader = PieceReader(Pieces(split), self._own_rows, batch_size // share.workers)
+        self._share, self.pieces = share, Pieces(split) if in_pieces else None
+
+    def maker(self) -> Callable[[Split], "TrainingBatches"]:
+        """What another process needs, beside the split, to make the same batches."""
+        settings = {name: getattr(self, name) for name in ("batch_size", "crop", "settings", "seed", "fill")}
+        return partial(TrainingBatches, **settings, in_pieces=bool(self.pieces), share=self._share)
 
     def _random(self, purpose: int, step: int, part: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose, step, part])
@@ -100,18 +104,18 @@ class TrainingBatches:
     def _shuffled(self, epoch: int) -> np.ndarray:
         random, count = self._random(0, epoch), len(self.split)
         length = self.steps_per_epoch * self.batch_size if self.fill else count
-        if not self._reader:
+        if not self.pieces:
             return np.resize(random.permutation(count), length)
         order, workers = np.empty(length, np.int64), self._share.workers
         places = np.argsort(np.resize(self._worker_at, length), kind="stable")
-        order[places] = self._reader.pieces.shuffled(random, workers, length // workers).ravel()
+        order[places] = self.pieces.shuffled(random, workers, length // workers).ravel()
         return order
 
     def _rows(self, step: int) -> np.ndarray:
         epoch, position = divmod(step, self.steps_per_epoch)
         return self._order(epoch)[position * self.batch_size : (position + 1) * self.batch_size]
 
-    def _own_rows(self, step: int) -> np.ndarray:
+    def own_rows(self, step: int) -> np.ndarray:
         rows = self._rows(step)
         return rows[self._worker_at[: len(rows)] == self._share.worker]
 
@@ -136,36 +140,44 @@ class TrainingBatches:
         own = slice(part * len(draw.rows) // parts, (part + 1) * len(draw.rows) // parts)
         return Draw(draw.rows[own], draw.boxes[own], draw.flips[own])
 
-    def _cut(self, draw: Draw, read: Reader) -> np.ndarray:
+    def _cut(self, draw: Draw, read: Reader, batch: np.ndarray) -> None:
         from keras_resnet.data.feed import pixels
 
         halvings = np.log2(np.maximum((draw.boxes[:, 2:] / self.crop.shape).min(1), 1)).astype(np.int32)
         reductions = np.take(pixels.REDUCTIONS, halvings, mode="clip")
         keys = list(zip(draw.rows.tolist(), reductions.tolist(), strict=True))
-        kept = {} if self._decoded is None else self._decoded
-        images = list(map(kept.get, keys))
+        images = list(map(self._decoded.get, keys))
         missing = draw.rows[[image is None for image in images]]
         new = zip(read(missing) if len(missing) else (), self.split.index["plain"][missing].tolist(), strict=True)
-        batch, boxes = pixels.empty_batch(len(keys), self.crop.shape), draw.boxes // reductions[:, None]
+        boxes = draw.boxes // reductions[:, None]
         for out, image, key, (top, left, height, width) in zip(batch, images, keys, boxes.tolist(), strict=True):
             if image is None:
                 image = pixels.decoded(*next(new), key[1], self.crop)
-                if self._decoded is not None:
+                if self.in_memory:
                     self._decoded[key] = image
             pixels.resize_into(out, image[top : top + height, left : left + width], self.crop)
-        return batch
 
-    def batch(self, step: int, part: int = 0, parts: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """uint8 images, and their targets `[batch, classes]`."""
+    def batch(
+        self, step: int, part: int = 0, parts: int = 1, copies: Copies | None = None, out: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """uint8 images, written to the start of `out`, and their targets `[batch, classes]`.
+
+        `copies` are those of the pieces that they lie in. Without them, each image is read by itself.
+        """
         from keras_resnet.data.feed import pixels  # OpenCV is slow to import, and only training needs it
 
         draw, settings = self.plan(step, part, parts), self.settings
-        read = partial(self._reader.read, step) if self._reader else self.split.read_all
+        count = len(draw.rows)
+        read = partial(self.pieces.read, copies) if self.pieces and copies else self.split.read_all
+        images = np.empty((count, *self.crop.shape, 3), np.uint8) if out is None else out[:count]
         if self._whole:
-            images = pixels.shifted(self._whole.of(draw.rows, read), settings.shift, draw.boxes)
+            images[:] = pixels.shifted(self._whole.of(draw.rows, read), settings.shift, draw.boxes)
         else:
-            images = self._cut(draw, read)
-        random = self._random(3, step, part)
+            self._cut(draw, read, images)
         pixels.flip(images, draw.flips)
+        targets = self.split.targets(draw.rows)
+        if not settings.goes_beyond_cropping:
+            return images, targets
+        random = self._random(3, step, part)
         pixels.vary(settings, images, random)
-        return images, pixels.mix(settings, images, self.split.targets(draw.rows), random)
+        return images, pixels.mix(settings, images, targets, random)

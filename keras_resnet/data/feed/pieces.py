@@ -5,10 +5,12 @@ pieces at a time, so a batch has many classes even if each piece has one (Xu et 
 """
 
 import math
-import threading
-import weakref
+import os
+import uuid
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +19,17 @@ from keras_resnet.data.buckets import PIECE_BYTES
 from keras_resnet.data.split import Split
 
 MIXED_PIECES = 256
-_REQUESTS = 32  # at a time
 _STRIDES = 8  # how often the pieces that are held change while one mixture is used up
+
+
+class Copy(NamedTuple):
+    """A local file with what a shard has from the offset `start` on."""
+
+    path: bytes
+    start: int
+
+
+Copies = dict[int, Copy]  # by the number of the piece
 
 
 class Pieces:
@@ -50,44 +61,52 @@ class Pieces:
         shard, start = self.split.index["shard"][self._members[number][0]], int(self._starts[number])
         return Blob(self.split.shards[shard], start, int(self._ends[number]) - start)
 
+    def read(self, copies: Copies, rows: np.ndarray) -> list[bytes]:
+        columns = self.number_of[rows], self.split.index["offset"][rows], self.split.index["size"][rows]
+        places = zip(*(column.tolist() for column in columns), strict=True)
+        return [Blob(copies[n].path, offset - copies[n].start, size).read() for n, offset, size in places]
 
-class PieceReader:
-    """Fetches pieces ahead of the steps that need them, and lets them go afterwards. It holds two mixtures at most.
 
-    `rows_at` gives the `per_step` rows that this worker reads at a step.
+class Download:
+    """A piece on its way into a file, which goes once nothing refers to this."""
+
+    def __init__(self, blob: Blob, path: Path, pool: Executor) -> None:
+        self._path, self._start = path, blob.offset
+        self._done = pool.submit(lambda: path.write_bytes(blob.read()))
+
+    def copy(self) -> Copy:
+        self._done.result()
+        return Copy(os.fsencode(self._path), self._start)
+
+    def __del__(self) -> None:
+        self._done.cancel()
+        self._path.unlink(missing_ok=True)
+
+
+class Downloads:
+    """Fetches pieces ahead of the steps that need them, two mixtures at most.
+
+    `rows_at` gives the rows that this worker reads at a step. The steps are asked for in order.
     """
 
-    def __init__(self, pieces: Pieces, rows_at: Callable[[int], np.ndarray], per_step: int) -> None:
-        self.pieces, self._rows_at = pieces, rows_at
-        self._stride = max(min(pieces.mixed_images, len(pieces.split)) // per_step // _STRIDES, 1)
-        self._held: dict[int, tuple[int, Future[bytes]]] = {}  # of each piece, its offset and its bytes
-        self._step: int | None = None
-        self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(_REQUESTS)
-        weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
+    def __init__(self, pieces: Pieces, rows_at: Callable[[int], np.ndarray], folder: Path, pool: Executor) -> None:
+        self.pieces, self._rows_at, self._folder, self._pool = pieces, rows_at, folder, pool
+        self._held: dict[int, Download] = {}
+        self._renewed_at = 0
 
-    def _held_at(self, step: int) -> dict[int, tuple[int, Future[bytes]]]:
-        with self._lock:
-            if self._step is None or step >= self._step + self._stride:
-                first = step if self._step is None else step - self._stride  # other threads may be a little behind
-                steps = range(first, step + (_STRIDES - 2) * self._stride)
-                wanted = self.pieces.number_of[np.concatenate(list(map(self._rows_at, steps)))]
-                in_turn = wanted[np.sort(np.unique(wanted, return_index=True)[1])].tolist()
-                self._held = {number: self._held.get(number) or self._fetched(number) for number in in_turn}
-                self._step = step
-            return self._held
+    def _needed(self, steps: range) -> list[int]:
+        numbers = self.pieces.number_of[np.concatenate(list(map(self._rows_at, steps)))]
+        return list(numbers[np.sort(np.unique(numbers, return_index=True)[1])].tolist())
 
-    def _fetched(self, number: int) -> tuple[int, Future[bytes]]:
-        blob = self.pieces.blob(number)
-        return blob.offset, self._pool.submit(blob.read)
+    def of(self, steps: range, stop: int) -> dict[int, Download]:
+        """Those of these steps. Nothing is fetched for the steps from `stop` on."""
+        if steps.stop > self._renewed_at:
+            mixed = min(self.pieces.mixed_images, len(self.pieces.split))
+            stride = max(mixed // len(self._rows_at(0)) // _STRIDES, 1)
+            ahead = self._needed(range(steps.start, min(steps.stop + (_STRIDES - 2) * stride, stop)))
+            self._held = {number: self._held.get(number) or self._started(number) for number in ahead}
+            self._renewed_at = steps.stop + stride
+        return {number: self._held[number] for number in self._needed(steps)}
 
-    def read(self, step: int, rows: np.ndarray) -> list[bytes]:
-        held, split = self._held_at(step), self.pieces.split
-
-        def image(row: int, number: int, offset: int, size: int) -> bytes:
-            if number not in held:  # asked for out of turn
-                return split.read(row)
-            start, data = held[number]
-            return data.result()[offset - start : offset - start + size]
-
-        places = rows, self.pieces.number_of[rows], split.index["offset"][rows], split.index["size"][rows]
-        return list(map(image, *(column.tolist() for column in places)))
+    def _started(self, number: int) -> Download:
+        return Download(self.pieces.blob(number), self._folder / uuid.uuid4().hex, self._pool)

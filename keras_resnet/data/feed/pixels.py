@@ -19,7 +19,6 @@ Pixels = Any  # OpenCV's annotations refuse NumPy's own
 REDUCTIONS = (1, 2, 4, 8)  # what libjpeg can leave out while it decodes
 _REDUCED = {1: 0} | {n: getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{n}") for n in REDUCTIONS[1:]}  # colour is a flag apart
 _AS_STORED = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-_ALIGNMENT = 64
 # The principal components of ImageNet's colours, each scaled by its eigenvalue (Krizhevsky et al., 2012).
 _COLOUR_AXES = np.array(
     [[-0.5675, -0.5808, -0.5836], [0.7192, -0.0045, -0.6948], [0.4009, -0.8140, 0.4203]]
@@ -27,14 +26,6 @@ _COLOUR_AXES = np.array(
 _LUMA = np.array([0.299, 0.587, 0.114])
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 _IDENTITY, _CENTRE, _LEVELS = np.eye(3), np.pad(np.ones((1, 1), np.float32), 1), np.arange(256, dtype=np.uint8)
-
-
-def empty_batch(count: int, shape: tuple[int, int]) -> np.ndarray:
-    """Aligned so that TensorFlow and JAX take it as it is. They would copy another, with the lock held."""
-    size = count * shape[0] * shape[1] * 3
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].reshape(count, *shape, 3)
 
 
 def decoded(data: bytes, plain: bool, reduction: int, crop: Crop) -> np.ndarray:
@@ -64,7 +55,7 @@ def shifted(images: np.ndarray, shift: int, corners: np.ndarray) -> np.ndarray:
     padded = np.full((count, height + 2 * shift, width + 2 * shift, 3), GREY, np.uint8)
     padded[:, shift : shift + height, shift : shift + width] = images
     windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width, 3), (1, 2, 3))
-    return np.ascontiguousarray(windows[np.arange(count), *corners.T, 0])
+    return np.asarray(windows[np.arange(count), *corners.T, 0])
 
 
 def vary(settings: Augmentation, images: np.ndarray, random: Random) -> None:

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 
 from keras_resnet.data.feed.batches import TrainingBatches
+from keras_resnet.data.feed.streams import stream
 from keras_resnet.support import hardware
 from keras_resnet.support.errors import OutOfMemory
-from keras_resnet.support.parallel import ordered_map
 from keras_resnet.training.learner import Learner, Objective, stateless
 from keras_resnet.training.recipes import Recipe
 from keras_resnet.training.replicas.protocol import TOO_LARGE, Replicas
@@ -49,9 +49,7 @@ class JaxReplicas(Replicas):
         return _JaxLearner(logits, objective)
 
     def feed(self, batches: TrainingBatches, start: int, stop: int, accumulate: int) -> Iterator[Any]:
-        return ordered_map(
-            lambda i: batches.batch(*divmod(i, accumulate), accumulate), range(start * accumulate, stop * accumulate)
-        )
+        return stream(batches, range(start, stop), range(accumulate), accumulate)
 
     def logits_function(self, learner: Learner) -> Callable[[np.ndarray], np.ndarray]:
         import jax

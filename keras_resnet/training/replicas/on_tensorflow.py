@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from keras_resnet.data.feed import pipeline
 from keras_resnet.data.feed.batches import TrainingBatches
+from keras_resnet.data.feed.streams import Stream, stream
 from keras_resnet.inference.folded import Folded
 from keras_resnet.support import hardware
 from keras_resnet.support.errors import DeviceFailed, OutOfMemory, UserError, WorkerLost
@@ -118,19 +119,19 @@ class TensorFlowReplicas(Replicas):
         local = self.count // self.workers
         parts = self.count * accumulate
 
-        def part(number: int) -> tuple[np.ndarray, np.ndarray]:
-            """Each worker reads only what its own devices get, which is in turn."""
-            (step, turn), device = divmod(number // local, accumulate), number % local
+        # Each worker reads only what its own devices get, which is in turn.
+        own = [part for part in range(parts) if part % self.count // local == self.worker]
+
+        def source() -> Stream:
             try:
-                return batches.batch(step, turn * self.count + self.worker * local + device, parts)
+                yield from stream(batches, range(start, stop), own, parts)
             except (UserError, OSError) as error:
                 self._feed_error = error
                 raise
 
         def own_parts(_: Any = None) -> tf.data.Dataset:
-            numbers = tf.data.Dataset.range(start * accumulate * local, stop * accumulate * local)
             shape = batches.batch_size // parts, *batches.crop.shape, 3
-            return pipeline.feed(numbers, part, shape, batches.split.classes).prefetch(2 * local)
+            return pipeline.feed(source, (stop - start) * len(own), shape, batches.split.classes).prefetch(2 * local)
 
         return self.strategy.distribute_datasets_from_function(own_parts) if self.count > 1 else own_parts()
 
