@@ -1,7 +1,9 @@
 """The exports' speed in each runtime, and what int8 loses, beside the other ways to get such files."""
 
+import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -54,13 +56,23 @@ def _scores(path: Path) -> Scores:
     return lambda pixels: session.run(None, {"images": pixels})[0]
 
 
+def _in_openvino(process: subprocess.Popen[bytes], pixels: np.ndarray) -> np.ndarray:
+    """The trip to its process counts as its time."""
+    assert process.stdin and process.stdout
+    process.stdin.write(pixels.tobytes())
+    process.stdin.flush()
+    return np.frombuffer(process.stdout.read(4 * 1000), np.float32)[None]
+
+
 def _one_by_one(scores: Scores, pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([scores(image[None]) for image in pixels])
 
 
-def _compared(bench: Bench, files: dict[str, Path], pixels: np.ndarray, reference: np.ndarray) -> Results:
+def _compared(
+    bench: Bench, files: dict[str, Path], pixels: np.ndarray, reference: np.ndarray, **more: Scores
+) -> Results:
     """Milliseconds at batch 1, in bursts since a server keeps to one model, and how far the answers move."""
-    scorers = {name: _scores(path) for name, path in files.items()}
+    scorers = {name: _scores(path) for name, path in files.items()} | more
     bursts = {name: partial(_one_by_one, scores, pixels[:10]) for name, scores in scorers.items()}
     results: Results = {
         name: {"ms": 100 * seconds} for name, seconds in race_functions(bursts, 3 * bench.rounds).items()
@@ -81,12 +93,18 @@ def runtimes(bench: Bench) -> Results:
     files = {"model.export": bench.work / "stock", "saved_model, bfloat16": bench.work / "bf16/saved_model/1"}
     files |= {name: ours / name for name in ("saved_model/1", "onnx/float32.onnx", "onnx/int8.onnx")}
     files |= {name: ours / name for name in ("tflite/float32.tflite", "tflite/int8.tflite")}
-    pixels = _pixels("resnet50", sorted((bench.unpacked("ants-bees.tar") / "val").glob("*/*.jpg"))[::2])
-    results = {"batch 1": _compared(bench, files, pixels, _one_by_one(_scores(ours / "onnx/float32.onnx"), pixels))}
+    pixels = _pixels("resnet50", sorted(bench.unpacked("ants-bees.tar").glob("*/*/*.jpg")))
+    reference, more = _one_by_one(_scores(ours / "onnx/float32.onnx"), pixels), dict[str, Scores]()
+    with ExitStack() as stack:
+        for name, command in bench.peer("int8.onnx, OpenVINO", "openvino_server.py", ours / "onnx/int8.onnx").items():
+            offline = ["unshare", "-n", *map(str, command)]  # OpenVINO reports usage
+            process = stack.enter_context(subprocess.Popen(offline, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            more[name] = partial(_in_openvino, process)
+        results = {"batch 1": _compared(bench, files, pixels, reference, **more)}
     for command in bench.peer("", "timm_onnx.py", "resnet50.a1_in1k", bench.work / "timm.onnx").values():
         run_command(command)
         race = bench.peers_python, PEERS / "onnx_runtimes.py", ours / "onnx/float32.onnx", bench.work / "timm.onnx"
-        results |= json_of(("unshare", "-n", *race))  # OpenVINO reports usage
+        results |= json_of(("unshare", "-n", *race))
     return results
 
 

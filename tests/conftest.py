@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import sys
@@ -9,6 +10,9 @@ from hypothesis import HealthCheck, settings
 from tests import helpers
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+gc.set_threshold(100_000)
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on the core of the other test process
 os.environ |= {"NO_GCE_CHECK": "true", "ORT_DISABLE_TELEMETRY": "1"}
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

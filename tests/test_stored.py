@@ -65,3 +65,11 @@ def test_a_search_goes_on(expected):
     keras_resnet.tune("photos", "search", trials=2, **expected["settings"]["search"])
     first, second = (keras_resnet.read_run(f"search/trial-00{i}") for i in (1, 2))
     assert first["recipe"].items() >= expected["winner"].items() and first["data"]["sizes"] == second["data"]["sizes"]
+
+
+def test_a_run_of_version_3_that_shuffles_pieces(tmp_path):
+    folder, data = shutil.copytree(STORED / "3", tmp_path / "stored"), STORED / "2" / "dataset"
+    expected = json.loads((folder / "expected.json").read_text())
+    assert keras_resnet.evaluate(folder / "scratch", data).loss == pytest.approx(expected["loss"], abs=1e-5)
+    resumed = keras_resnet.train(data, folder / "scratch-unfinished", **expected["settings"])
+    assert_same_weights(resumed.model, keras_resnet.load(folder / "scratch"))

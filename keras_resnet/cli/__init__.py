@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from keras_resnet.cli import commands
 from keras_resnet.cli.flags import parse
-from keras_resnet.support import console, native_log
+from keras_resnet.support import console, native_log, starting
 from keras_resnet.support.errors import DeviceFailed, Interrupted, UserError, WorkerLost
 
 
@@ -19,7 +19,7 @@ def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _terminate)
     os.environ["KERAS_BACKEND"] = os.environ.get("KERAS_BACKEND") or "tensorflow"  # whatever keras.json prefers
-    sys.meta_path.insert(0, _Unneeded())
+    starting.quicken()
     try:
         status = _run(options)
     except WorkerLost:
@@ -27,14 +27,6 @@ def main() -> NoReturn:
         console.say("Another worker has gone; waiting for it to be started again")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     sys.exit(status)
-
-
-class _Unneeded:
-    """Keras and TensorFlow import these wherever they are installed, which is a fifth of a command's start."""
-
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name in ("sklearn", "matplotlib.pyplot") or (name == "jax" and os.environ["KERAS_BACKEND"] != "jax"):
-            raise ModuleNotFoundError(f"the command does without {name}", name=name)
 
 
 def _open_closed_streams() -> None:

@@ -11,6 +11,7 @@ from keras_resnet.images.crop import as_size
 from keras_resnet.training.recipes import SETTINGS
 
 _SOURCE = "class folders, a tar or zip, a table, ImageNet's download, TFRecords, a TFDS name or a prepared dataset"
+_SOURCE += "; local, or at gs:// or s3://"
 _MODEL = "a run folder, a .keras, .tflite or .onnx file, an export, or a pretrained name such as resnet50"
 _MAIN_SETTINGS = (
     "model",
@@ -63,6 +64,7 @@ def _search(text: str) -> tuple[str, list[Any]]:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --data SOURCE --out DIR [--model NAME] [--epochs N] [--balance] [more flags]"
     more = parser.add_argument_group("more settings", "The recipe gives the default of each.")
     for name in dict.fromkeys([*_MAIN_SETTINGS, *SETTINGS]):
         kind = _setting_type(name)

@@ -39,6 +39,7 @@ def write_report(path: Path, record: Row, scored: Evaluation, images: Split, bat
         measure=verdicts.measure(estimate),
         headline_of=headline_of,
         weakest=verdicts.weakest(estimate),
+        how_often=verdicts.how_often,
         neglect=verdicts.neglect(estimate, record["recipe"]["balance"]),
         with_top5=len(names) >= TOP5_CLASSES and "top5" in estimate,
         kept_weights=_kept(record),

@@ -34,6 +34,13 @@ def weakest(summary: Summary) -> tuple[str, dict[str, float]] | None:
     return (name := min(missed, key=likely), missed[name]) if missed else None
 
 
+def how_often(figures: dict[str, float]) -> str:
+    """Of one class."""
+    count = int(figures["count"])
+    told = f"found in {figures['recall']:.0%} of its {count:,} image{'s' * (count != 1)}"
+    return told + (", too few to judge it by" if count < _USUAL_IMAGES else "")
+
+
 def lines(summary: Summary, classes: int) -> Iterator[str]:
     """Runs of release 1.0 have the first line's figures alone."""
     basis = summary.get("method") or f"{summary['count']:,} images"
@@ -48,7 +55,7 @@ def lines(summary: Summary, classes: int) -> Iterator[str]:
         told = "  F1 {f1:.1%}; the same scores for all images have a mean average precision of {baseline:.1%}"
     yield told.format_map(summary)
     if found := weakest(summary):
-        yield f"  weakest: {found[0]!r}, found in {found[1]['recall']:.0%} of its {found[1]['count']:,} images"
+        yield f"  weakest: {found[0]!r}, {how_often(found[1])}"
     if apart := summary.get("without_near_copies"):
         yield f"  without the {summary['near_copies']:,} that have a near-copy in training: {_with_interval(apart)}"
     elif summary["near_copies"]:

@@ -16,7 +16,7 @@ from keras_resnet.data.opening import Source
 from keras_resnet.data.sources.options import SourceOptions, flag, taken_from
 from keras_resnet.images.crop import size_text
 from keras_resnet.inference import intervals, locations
-from keras_resnet.support import files, native_log
+from keras_resnet.support import files, native_log, starting
 from keras_resnet.support.console import say
 from keras_resnet.support.errors import UserError, check_range
 from keras_resnet.training import recipes, settings as user_settings, trials as trial_runs
@@ -163,8 +163,9 @@ class _Tuner(keras_tuner.Tuner):
 def _in_own_process(function: Callable[..., T], *arguments: Any) -> T:
     """Only the end of a process gives back all the memory that TensorFlow takes, on a GPU too."""
     with native_log.lifted():
-        log = native_log.current()
-        pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=log and native_log.join, initargs=(log,))
+        pool = loky.ProcessPoolExecutor(
+            1, timeout=10, initializer=starting.start_helper, initargs=(native_log.current(),)
+        )
         result = pool.submit(function, *arguments)
     try:
         return result.result()

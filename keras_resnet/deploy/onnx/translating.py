@@ -84,18 +84,23 @@ class _Translator:
         if self.graph.is_float(tensor):
             return name
         scales = np.squeeze(self.graph.tensors[tensor].quantization.scale)
+        if not scales.ndim and scales == 1:  # ONNX Runtime casts a constant once, and dequantises it in every run
+            return self.node("Cast", name, to=TensorProto.FLOAT)
         grid = self.constant(scales, np.float32), self.constant(np.zeros_like(scales), value.dtype)
         return self.node("DequantizeLinear", name, *grid, axis=0 if scales.ndim else None)
 
-    def read(self, tensor: int, rank: int = 0) -> str:
-        """As floats. A constant is shaped to be combined with a tensor of this `rank`."""
+    def read(self, tensor: int, like: Sequence[int] = ()) -> str:
+        """As floats. A constant is shaped to be combined with a tensor of the shape `like`."""
+        rank = len(like)
+
+        def spread(value: np.ndarray) -> np.ndarray:
+            value = value.reshape((1,) * (4 - value.ndim) + value.shape)
+            if value.shape == (1, 1, 1, 3):  # ONNX Runtime would take the colours three numbers at a time
+                value = value.repeat(like[2], 2)
+            return value.transpose(_CHANNELS_FIRST)
+
         if self.graph.constant(tensor) is not None:
-            spread = (
-                (lambda v: v.reshape((1,) * (4 - v.ndim) + v.shape).transpose(_CHANNELS_FIRST))
-                if rank == 4
-                else np.asarray
-            )
-            return self.weights(tensor, spread)
+            return self.weights(tensor, spread if rank == 4 else np.asarray)
         if rank == 4 != len(self.shape(tensor)):
             raise Unsupported("our ONNX writer does not combine a feature map with a vector")
         if tensor not in self.names:
@@ -129,8 +134,8 @@ class _Translator:
         return name if activation == _Fused.NONE else self.node("Relu" if activation == _Fused.RELU else "Tanh", name)
 
     def _elementwise(self, operator: Operator) -> str:
-        rank, kind = len(self.shape(operator.outputs[0])), _ELEMENTWISE[self.graph.kind(operator)]
-        inputs = [self.read(tensor, rank) for tensor in operator.inputs]
+        shape, kind = self.shape(operator.outputs[0]), _ELEMENTWISE[self.graph.kind(operator)]
+        inputs = [self.read(tensor, shape) for tensor in operator.inputs]
         return inputs[0] if kind == "Identity" else self.node(kind, *inputs)
 
     def _reduction(self, operator: Operator) -> str:
