@@ -6,6 +6,7 @@ import shutil
 import sys
 import tarfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -13,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 import keras_resnet
-from benchmarks.feeding import taking
-from benchmarks.harness import CLI, Bench, Results, race_functions, run_command
+from benchmarks.feeding import medians, steady_rate
+from benchmarks.harness import CLI, Bench, Results, run_command
 from keras_resnet.data.feed.augmentation import Augmentation, crop_boxes
 from keras_resnet.inference.predictors import open_predictor, score_all
 
@@ -25,7 +26,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"""
 
 
 def large_photos(bench: Bench) -> Results:
-    """An epoch over 96 JPEGs of 12 megapixels: ImageNet photos, enlarged and given a sensor's noise."""
+    """Epochs over 96 JPEGs of 12 megapixels: ImageNet photos, enlarged and given a sensor's noise."""
     folder = bench.work / "photos"
     noise = np.random.default_rng(0).integers(-4, 5, (3000, 4000, 1), np.int16)
     for i, path in enumerate(sorted(bench.unpacked("imagenet-500.tar").glob("*/*"))[:96]):
@@ -36,10 +37,11 @@ def large_photos(bench: Bench) -> Results:
     data = keras_resnet.prepare(folder, bench.work / "prepared-photos", validation_fraction=0)
     preparing = time.perf_counter() - start
     stock = keras.utils.image_dataset_from_directory(folder, image_size=(224, 224), verbose=False)
-    times = race_functions(
-        {"ours": taking(data.train_batches(32)), "image_dataset_from_directory": taking(stock)}, bench.rounds
-    )
-    return {"seconds_to_prepare": preparing, "seconds_per_epoch": times}
+    contenders: dict[str, Callable[[], float]] = {
+        "ours": lambda: steady_rate(lambda: data.train_batches(32)),
+        "image_dataset_from_directory": lambda: steady_rate(lambda: stock, 192),
+    }
+    return {"seconds_to_prepare": preparing, "images_per_second": medians(contenders, bench.rounds)}
 
 
 def stored_size(bench: Bench) -> Results:

@@ -1,12 +1,15 @@
 """Training batches: how fast they come beside other pipelines, and what they cost the host."""
 
+import gc
 import json
 import os
 import re
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,7 +19,7 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_resnet
-from benchmarks.harness import PEERS, Bench, Results, json_of, race_functions, run_command
+from benchmarks.harness import PEERS, Bench, Results, json_of, run_command
 from keras_resnet.data.feed import batches
 from keras_resnet.data.feed.augmentation import Augmentation, crop_boxes
 from keras_resnet.support import protobuf
@@ -27,9 +30,22 @@ _SAMPLES, _SECONDS = 500, 4  # of the lock in each second, and for how long
 _MODERN = {key: value for key, value in recipes.PHOTOS["modern"].items() if key in vars(Augmentation())}
 
 
-def taking(stream: tf.data.Dataset) -> Callable[[], object]:
-    """Each call starts a new iterator, so that none works ahead while the others are timed."""
-    return lambda: sum(1 for _ in stream)
+def steady_rate(make: Callable[[], tf.data.Dataset], images: int = 3000) -> float:
+    """Images a second once it is under way. The dataset is dropped, so that it does not work while others are timed."""
+    stream = iter(make().repeat())
+    for _ in range(2):
+        count, start = 0, time.perf_counter()
+        while count < images:
+            count += len(next(stream)[0])
+        rate = count / (time.perf_counter() - start)
+    del stream
+    gc.collect()
+    return rate
+
+
+def medians(contenders: dict[str, Callable[[], float]], rounds: int) -> Results:
+    runs = [{name: rate() for name, rate in contenders.items()} for _ in range(rounds)]
+    return {name: statistics.median(run[name] for run in runs) for name in contenders}
 
 
 def _model_garden(shards: list[str], boxes: np.ndarray) -> tf.data.Dataset:
@@ -61,14 +77,14 @@ def _beside_model_garden(bench: Bench, paths: list[Path], folder: Path) -> Resul
     widths, heights = np.array([Image.open(path).size for path in paths]).T
     boxes = crop_boxes(Augmentation(), heights, widths, np.random.default_rng(0))
     prepared = keras_resnet.prepare(shard.parent, folder / "prepared", validation_fraction=0)
+    in_place = keras_resnet.open_dataset(shard.parent, 320, 0)
     pipelines = {
-        "model garden": _model_garden([str(shard)], boxes),
-        "prepared": _ours(prepared, True),
-        "prepared, too many for memory": _ours(prepared, False),
-        "records in place, too many for memory": _ours(keras_resnet.open_dataset(shard.parent, 320, 0), False),
+        "model garden": partial(_model_garden, [str(shard)], boxes),
+        "prepared": partial(_ours, prepared, True),
+        "prepared, too many for memory": partial(_ours, prepared, False),
+        "records in place, too many for memory": partial(_ours, in_place, False),
     }
-    times = race_functions({name: taking(stream) for name, stream in pipelines.items()}, 4 * bench.rounds)
-    return {name: len(paths) / seconds for name, seconds in times.items()}
+    return medians({name: partial(steady_rate, make) for name, make in pipelines.items()}, bench.rounds)
 
 
 def input_pipeline(bench: Bench) -> Results:
@@ -83,17 +99,13 @@ def modern_batches(bench: Bench) -> Results:
     """Images a second with all of `modern`'s augmentation. No image stays in memory."""
     photos = bench.unpacked("imagenet-500.tar")
     sides = {"ours, prepared": 320, "ours, the same JPEGs": 8192}
-    ours = {
-        name: taking(_ours(keras_resnet.open_dataset(photos, side, 0), False, **_MODERN).repeat(4))
+    contenders: dict[str, Callable[[], float]] = {
+        name: partial(steady_rate, partial(_ours, keras_resnet.open_dataset(photos, side, 0), False, **_MODERN))
         for name, side in sides.items()
     }
-    rates: dict[str, list[float]] = {}
-    for _ in range(bench.rounds):
-        for name, seconds in race_functions(ours, 1).items():
-            rates.setdefault(name, []).append(2000 / seconds)
-        for name, command in bench.peer("timm", "timm_loader.py", photos).items():
-            rates.setdefault(name, []).append(json_of(command)["images_per_second"])
-    return {name: statistics.median(found) for name, found in rates.items()}
+    if timm := bench.peer("timm", "timm_loader.py", photos):
+        contenders["timm"] = lambda: json_of(timm["timm"])["images_per_second"]
+    return medians(contenders, bench.rounds)
 
 
 def _host_costs(bench: Bench, recipe: str, backend: str) -> Results:
@@ -105,8 +117,10 @@ def _host_costs(bench: Bench, recipe: str, backend: str) -> Results:
         process.stdout.readline()
         costs = json.loads(process.stdout.readline())
         spy = Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", "--format=raw"
-        told = run_command((*spy, f"--rate={_SAMPLES}", f"--pid={process.pid}", "--output", bench.work / "samples"))
+        sampling = f"--rate={_SAMPLES}", f"--duration={_SECONDS}", f"--pid={process.pid}"
+        told = run_command((*spy, *sampling, "--output", bench.work / "samples"))
         sampled = json.loads(process.stdout.readline())
+        process.kill()
     # A stack that changes while it is read is an error, and so was a sample of the lock too.
     held = sum(map(int, re.findall(r"(?:Samples|Errors): (\d+)", told["output"]))) / _SAMPLES / _SECONDS
     return costs | {"lock_us": 1e6 * held / sampled["images_per_second"]}

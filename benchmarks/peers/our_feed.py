@@ -1,4 +1,4 @@
-"""Takes batches as `train` does on this backend, and prints twice what that cost: our_feed.py SOURCE RECIPE SECONDS.
+"""Takes batches as `train` does on this backend, and keeps printing what that costs: our_feed.py SOURCE RECIPE SECONDS.
 
 No image stays in memory, as none of ImageNet's would. The time is that of all its processes.
 """
@@ -27,9 +27,13 @@ stream = iter(find_replicas().feed(batches.TrainingBatches(split, 32, keras_resn
 for _ in range(40):
     next(stream)
 print("started", flush=True)
-for _ in range(2):
-    count, start, spent = 0, time.perf_counter(), spent_so_far()
+while True:
+    count, start, spent, own = 0, time.perf_counter(), spent_so_far(), time.process_time()
     while time.perf_counter() - start < float(seconds):
         count += len(next(stream)[0])
-    rate, cost = count / (time.perf_counter() - start), 1e6 * (spent_so_far() - spent) / count
-    print(json.dumps({"images_per_second": rate, "core_us": cost}), flush=True)
+    costs = {
+        "images_per_second": count / (time.perf_counter() - start),
+        "core_us": 1e6 * (spent_so_far() - spent) / count,
+        "training_process_us": 1e6 * (time.process_time() - own) / count,
+    }
+    print(json.dumps(costs), flush=True)

@@ -1,3 +1,8 @@
+import io
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -117,6 +122,21 @@ def test_batches_show_what_pillow_shows_whether_or_not_images_stay_in_memory(cro
             assert np.abs(found - np.flip(expected, np.flatnonzero(flips).tolist()).astype(int)).mean() < 3
 
 
+@given(
+    st.tuples(st.integers(64, 300), st.integers(64, 300)),
+    st.floats(0.01, 1),
+    st.sampled_from(pixels.REDUCTIONS),
+    st.sampled_from([{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}]),
+)
+def test_the_upper_rows_of_a_jpeg_decode_as_in_pillow(size, share, reduction, options):
+    data, (width, height) = encode(texture(0, size), **options), size
+    rows, whole = max(int(share * height), reduction), Image.open(io.BytesIO(data))
+    whole.draft("RGB", (width // reduction, height // reduction))
+    found = pixels.decoded(data, pixels.Entry(height, width, True), rows, reduction, Crop())
+    np.testing.assert_array_equal(found[: rows // reduction], np.asarray(whole)[: rows // reduction])
+    assert "progressive" in options or len(found) <= (rows + 16) / reduction + 1
+
+
 def test_each_pass_is_a_new_whole_epoch_and_the_seed_repeats_it(photos):
     data = open_dataset(photos, validation_fraction=0)
     batches = data.train_batches(32, 72)
@@ -125,6 +145,29 @@ def test_each_pass_is_a_new_whole_epoch_and_the_seed_repeats_it(photos):
     )
     assert len(batches) == 3 and np.bincount(first).tolist() == np.bincount(second).tolist() == [30] * 3
     assert first.tolist() == again.tolist() != second.tolist()
+
+
+def test_passes_that_overlap_or_are_broken_off_get_the_same_batches(photos):
+    data = open_dataset(photos, validation_fraction=0)
+    in_turn, overlapping = data.train_batches(32, 72), data.train_batches(32, 72)
+    expected = [[images.numpy() for images, _ in in_turn] for _ in range(4)]
+    passes, found = [], []
+    for _ in range(4):
+        passes.append(iter(overlapping))
+        found.append([next(passes[-1])[0].numpy()])
+    for _ in range(2):
+        for one, batches in zip(passes[1:], found[1:], strict=True):
+            batches.append(next(one)[0].numpy())
+    np.testing.assert_equal(found, [expected[0][:1], *expected[1:]])
+
+
+def test_feeding_leaves_the_settings_of_malloc_alone(photos):
+    """TensorFlow's `from_generator` makes it hand memory back at once, which slows every later step on a CPU."""
+    code = f"import keras_resnet; list(keras_resnet.open_dataset({str(photos)!r}).train_batches(32, 8))"
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"}, capture_output=True
+    )
+    assert done.returncode == 0 and b"M_TRIM_THRESHOLD" not in done.stderr
 
 
 def test_alternate_flips_show_both_sides_in_two_epochs(photos):

@@ -148,11 +148,14 @@ class TrainingBatches:
         keys = list(zip(draw.rows.tolist(), reductions.tolist(), strict=True))
         images = list(map(self._decoded.get, keys))
         missing = draw.rows[[image is None for image in images]]
-        new = zip(read(missing) if len(missing) else (), self.split.index["plain"][missing].tolist(), strict=True)
+        entries = self.split.index[list(pixels.Entry._fields)][missing].tolist()
+        new = zip(read(missing) if len(missing) else (), map(pixels.Entry._make, entries), strict=True)
         boxes = draw.boxes // reductions[:, None]
         for out, image, key, (top, left, height, width) in zip(batch, images, keys, boxes.tolist(), strict=True):
             if image is None:
-                image = pixels.decoded(*next(new), key[1], self.crop)
+                (data, entry), reduction = next(new), key[1]
+                rows = entry.height if self.in_memory else (top + height) * reduction
+                image = pixels.decoded(data, entry, rows, reduction, self.crop)
                 if self.in_memory:
                     self._decoded[key] = image
             pixels.resize_into(out, image[top : top + height, left : left + width], self.crop)

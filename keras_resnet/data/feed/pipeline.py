@@ -1,28 +1,34 @@
 """Hands batches to TensorFlow, through tf.data, which sends them ahead to a GPU."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import sys
+import threading
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from keras_resnet.data.feed.batches import EvaluationCrops, TrainingBatches
-from keras_resnet.data.feed.streams import Stream, stream
+from keras_resnet.data.feed.streams import Batch, Stream, stream
 from keras_resnet.data.split import Split
 from keras_resnet.images.crop import Crop
 
 unconverted = tf.autograph.experimental.do_not_convert
+Source = Callable[[int], Stream]  # gives the batches from this position on
+_OPEN_STREAMS = 2
 
 
 def train_batches(batches: TrainingBatches) -> tf.data.Dataset:
+    """One stream runs on through all passes, so none but the first waits for it to start."""
     count, passes = batches.steps_per_epoch, itertools.count()
 
-    def next_pass() -> Stream:
-        start = next(passes) * count
-        return stream(batches, range(start, start + count))
+    def next_pass(_: tf.Tensor) -> tf.data.Dataset:
+        start = tf.reshape(tf.numpy_function(lambda: np.int64(next(passes) * count), [], tf.int64), ())
+        return tf.data.Dataset.range(start, start + count)
 
-    data = feed(next_pass, count, (None, *batches.crop.shape, 3), batches.split.classes)
+    steps = tf.data.Dataset.range(1).flat_map(unconverted(next_pass))
+    shape, classes = (None, *batches.crop.shape, 3), batches.split.classes
+    data = feed(lambda step: stream(batches, range(step, sys.maxsize)), steps, shape, classes)
     if not (batches.settings.mixup or batches.settings.cutmix or batches.split.tag_sets):
         data = data.map(unconverted(lambda images, targets: (images, tf.argmax(targets, 1))))
     return data.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
@@ -39,25 +45,36 @@ def eval_batches(split: Split, batch_size: int, crop: Crop) -> tf.data.Dataset:
     return rows.map(unconverted(load), tf.data.AUTOTUNE, deterministic=True).prefetch(2)
 
 
-def feed(source: Callable[[], Stream], length: int, shape: tuple[int | None, ...], classes: int) -> tf.data.Dataset:
-    """On each pass, the `length` pairs of uint8 images of this `shape` and targets that a new `source` gives.
+def feed(
+    source: Source, positions: tf.data.Dataset, shape: tuple[int | None, ...], classes: int, last: int | None = None
+) -> tf.data.Dataset:
+    """For each of the `positions`, uint8 images of this `shape` and their targets. The `last` closes the source.
 
-    `from_generator` holds Python's lock for long over each element, so it only opens and closes the source.
+    `from_generator` would hold Python's lock for long over each element, and it changes the settings of the whole
+    process's malloc.
     """
-    opened: dict[int, Stream] = {}
+    reader = _Reader(source, last)
 
-    def one_pass() -> Iterator[int]:
-        with closing(source()) as batches:
-            opened[id(batches)] = batches
-            try:
-                yield id(batches)
-            finally:
-                del opened[id(batches)]
-
-    def take(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        images, targets = tf.numpy_function(lambda key: next(opened[int(key)]), [key], [tf.uint8, tf.float32])
+    def take(position: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        images, targets = tf.numpy_function(reader.at, [position], [tf.uint8, tf.float32])
         return tf.ensure_shape(images, shape), tf.ensure_shape(targets, (shape[0], classes))
 
-    keys = tf.data.Dataset.from_generator(one_pass, output_signature=tf.TensorSpec((), tf.int64))
-    repeated = keys.flat_map(unconverted(lambda key: tf.data.Dataset.from_tensors(key).repeat(length)))
-    return repeated.map(unconverted(take))
+    return positions.map(unconverted(take))
+
+
+class _Reader:
+    """Keeps the latest streams open, by the position that each gives next, until the `last` has been asked for."""
+
+    def __init__(self, source: Source, last: int | None) -> None:
+        self.source, self.last = source, last
+        self._open: dict[int, Stream] = {}
+        self._lock = threading.Lock()
+
+    def at(self, position: int) -> Batch:
+        with self._lock:
+            batches = self._open.pop(int(position), None) or self.source(int(position))
+            batch = next(batches)
+            self._open[int(position) + 1] = batches
+            while len(self._open) > (0 if position == self.last else _OPEN_STREAMS):
+                self._open.pop(next(iter(self._open))).close()
+            return batch

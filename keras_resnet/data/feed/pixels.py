@@ -4,12 +4,15 @@ Images are uint8 `[height, width, 3]`, and are changed in place.
 """
 
 import math
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import simplejpeg
 
 from keras_resnet.data.feed.augmentation import Augmentation, Random
 from keras_resnet.images import decoding
@@ -17,8 +20,8 @@ from keras_resnet.images.crop import GREY, Crop
 
 Pixels = Any  # OpenCV's annotations refuse NumPy's own
 REDUCTIONS = (1, 2, 4, 8)  # what libjpeg can leave out while it decodes
-_REDUCED = {1: 0} | {n: getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{n}") for n in REDUCTIONS[1:]}  # colour is a flag apart
-_AS_STORED = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+_FRAME = b"\xff\xc0\x00\x11\x08"  # opens the header of a baseline colour JPEG, whose height and width follow
+_BLOCK_ROWS = 16  # a row's colours depend on no row further away
 # The principal components of ImageNet's colours, each scaled by its eigenvalue (Krizhevsky et al., 2012).
 _COLOUR_AXES = np.array(
     [[-0.5675, -0.5808, -0.5836], [0.7192, -0.0045, -0.6948], [0.4009, -0.8140, 0.4203]]
@@ -28,10 +31,27 @@ _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 _IDENTITY, _CENTRE, _LEVELS = np.eye(3), np.pad(np.ones((1, 1), np.float32), 1), np.arange(256, dtype=np.uint8)
 
 
-def decoded(data: bytes, plain: bool, reduction: int, crop: Crop) -> np.ndarray:
-    """At one in `reduction` of its size, which is faster, and keeps a large crop from aliasing when it is resized."""
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), _AS_STORED | _REDUCED[reduction]) if plain else None
-    return np.asarray(decoding.decode(data, crop.levels).reduce(reduction)) if image is None else image
+class Entry(NamedTuple):
+    """What a split's index says of an image."""
+
+    height: int
+    width: int
+    plain: bool
+
+
+def decoded(data: bytes, entry: Entry, rows: int, reduction: int, crop: Crop) -> np.ndarray:
+    """At least the first `rows`, at one in `reduction` of the size.
+
+    That is faster, and keeps a large crop from aliasing when it is resized. A JPEG is made to claim a lower height,
+    so that the decoder stops there.
+    """
+    if entry.plain:
+        rows = min(rows + _BLOCK_ROWS, entry.height)
+        whole, upper = (_FRAME + struct.pack(">HH", height, entry.width) for height in (entry.height, rows))
+        least = {"min_width": math.ceil(entry.width / reduction)} if reduction > 1 else {}
+        with suppress(ValueError):  # it refuses rare layouts of the colours
+            return np.asarray(simplejpeg.decode_jpeg(data.replace(whole, upper, 1), strict=False, **least))
+    return np.asarray(decoding.decode(data, crop.levels).reduce(reduction))
 
 
 def resize_into(out: Pixels, window: Pixels, crop: Crop) -> None:
@@ -86,8 +106,9 @@ def mix(settings: Augmentation, images: np.ndarray, targets: np.ndarray, random:
         images[:, rows, columns] = np.roll(images[:, rows, columns], 1, 0)
         share = images[0, rows, columns].size / images[0].size
     else:
-        share, flat = random.beta(settings.mixup, settings.mixup), images.reshape(len(images), -1)
-        cv2.addWeighted(flat, 1 - share, np.roll(flat, 1, 0), share, 0, flat)
+        share, partners = random.beta(settings.mixup, settings.mixup), [images[-1].copy(), *images[:-1]]
+        for image, partner in zip(images[::-1], partners[::-1], strict=True):  # each is a partner before it changes
+            cv2.addWeighted(image, 1 - share, partner, share, 0, image)
     return np.asarray((1 - share) * targets + share * np.roll(targets, 1, 0))
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import keras
@@ -122,16 +123,19 @@ class TensorFlowReplicas(Replicas):
         # Each worker reads only what its own devices get, which is in turn.
         own = [part for part in range(parts) if part % self.count // local == self.worker]
 
-        def source() -> Stream:
+        def source(position: int) -> Stream:
+            steps, skipped = divmod(position, len(own))
             try:
-                yield from stream(batches, range(start, stop), own, parts)
+                yield from islice(stream(batches, range(start + steps, stop), own, parts), skipped, None)
             except (UserError, OSError) as error:
                 self._feed_error = error
                 raise
 
         def own_parts(_: Any = None) -> tf.data.Dataset:
             shape = batches.batch_size // parts, *batches.crop.shape, 3
-            return pipeline.feed(source, (stop - start) * len(own), shape, batches.split.classes).prefetch(2 * local)
+            count = (stop - start) * len(own)
+            data = pipeline.feed(source, tf.data.Dataset.range(count), shape, batches.split.classes, last=count - 1)
+            return data.prefetch(2 * local)
 
         return self.strategy.distribute_datasets_from_function(own_parts) if self.count > 1 else own_parts()
 
