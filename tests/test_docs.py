@@ -16,6 +16,7 @@ PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if re.search("```(pytho
 def test_samples_run(page, photos, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(photos, "photos")
+    shutil.copy(min(photos.glob("*/*")), "new.jpg")
     if page.name in ("deployment.md", "evaluation.md"):
         shutil.copytree(run, "run")
     names, ran = {}, 0
