@@ -16,8 +16,8 @@ from benchmarks.harness import Bench, Results
 PEER_PACKAGES = ("torch", "timm", "fastai", "cleanlab", "openvino", "ai-edge-quantizer")
 _MODULES = {
     "training": "fit first_step fit_shapes train cifar_steps transfer time_to_accuracy",
-    "finetuning": "fine_tune accuracy other_data",
-    "trust": "estimates audit unfamiliar tags",
+    "finetuning": "fine_tune accuracy tiles other_data",
+    "trust": "estimates grouped_estimates audit unfamiliar tags",
     "data": "large_photos stored_size prepare_scale reading_costs",
     "feeding": "input_pipeline modern_batches host_costs",
     "rehearsal": "rehearsal",

@@ -49,16 +49,23 @@ def fine_tune(bench: Bench) -> Results:
     return results
 
 
-def accuracy(bench: Bench) -> Results:
-    """Test top-1, or with --balance the mean recall, for each seed."""
-    cases = {name: (name, "top1") for name in ("clothing", "thumbnails", "tiles")}
-    results: Results = {}
-    for case, (name, measure, *more) in (cases | {"tiles, balanced": ("tiles", "balanced", "--balance")}).items():
-        for model, flags in MODELS.items():
-            runs = [scored(bench, bench.data / name, *flags, *more, f"--seed={seed}") for seed in SEEDS]
-            found = [run["test"][measure] for run in runs]
-            results.setdefault(case, {})[model] = {"mean": statistics.mean(found), "seeds": found}
+def _by_model(bench: Bench, data: Path, measure: str, *more: str) -> Results:
+    results = {}
+    for model, flags in MODELS.items():
+        found = [scored(bench, data, *flags, *more, f"--seed={seed}")["test"][measure] for seed in SEEDS]
+        results[model] = {"mean": statistics.mean(found), "seeds": found}
     return results
+
+
+def accuracy(bench: Bench) -> Results:
+    """Test top-1 for each seed."""
+    return {name: _by_model(bench, bench.data / name, "top1") for name in ("clothing", "thumbnails")}
+
+
+def tiles(bench: Bench) -> Results:
+    """Test top-1 for each seed, and with --balance the mean recall."""
+    data = bench.data / "tiles"
+    return {"top1": _by_model(bench, data, "top1"), "balanced": _by_model(bench, data, "balanced", "--balance")}
 
 
 def other_data(bench: Bench) -> Results:

@@ -3,6 +3,8 @@
 import csv
 import random
 import shutil
+from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +35,17 @@ def bursts(bench: Bench) -> Path:
 
 def estimates(bench: Bench) -> Results:
     """What each run of `accuracy` printed, beside what it scores on the test split."""
-    cases = [
-        (bench.data / name, model, seed)
-        for name in ("clothing", "thumbnails", "tiles")
-        for model in MODELS
-        for seed in SEEDS
-    ]
+    return _estimates(bench, product((bench.data / "clothing", bench.data / "thumbnails"), MODELS, SEEDS))
+
+
+def grouped_estimates(bench: Bench) -> Results:
+    """The same where most images have near-copies."""
+    return _estimates(bench, [*product([bench.data / "tiles"], MODELS, SEEDS), *product([bursts(bench)], MODELS, [0])])
+
+
+def _estimates(bench: Bench, cases: Iterable[tuple[Path, str, int]]) -> Results:
     results = {}
-    for data, model, seed in [*cases, *((bursts(bench), model, 0) for model in MODELS)]:
+    for data, model, seed in cases:
         run = scored(bench, data, *MODELS[model], f"--seed={seed}")
         results[f"{data.name}, {model}, seed {seed}"] = {
             "estimate": run["estimate"]["top1"],

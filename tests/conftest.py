@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import keras_resnet  # before any test imports TensorFlow, whose defaults it sets
 from tests import helpers
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -43,8 +44,6 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run(photos, tmp_path_factory):
-    import keras_resnet
-
     folder = tmp_path_factory.mktemp("runs") / "run"
     keras_resnet.train(photos, folder, model="resnet8", image_size=24, epochs=5)
     return folder
@@ -52,8 +51,6 @@ def run(photos, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exported(run, photos, tmp_path_factory):
-    import keras_resnet
-
     folder = tmp_path_factory.mktemp("exports") / "export"
     keras_resnet.export(run, folder, photos)
     return folder
@@ -62,6 +59,4 @@ def exported(run, photos, tmp_path_factory):
 @pytest.fixture(scope="session")
 def held_out(run):
     """How many of the photos the run was not trained on."""
-    import keras_resnet
-
     return keras_resnet.read_run(run)["data"]["sizes"]["validation"]

@@ -1,6 +1,7 @@
 """What a user with GPUs meets, as far as it can be shown without one."""
 
 import os
+import platform
 import sys
 
 import numpy as np
@@ -11,7 +12,7 @@ from keras_resnet import UserError, read_run, train
 from keras_resnet.support import hardware
 from keras_resnet.training.learner import Learner
 from keras_resnet.training.replicas import on_tensorflow
-from tests.helpers import weights_of, write
+from tests.helpers import python, weights_of, write
 
 SETTINGS = {"model": "resnet8", "image_size": 16, "epochs": 2, "batch_size": 32, "precision": "float32"}
 
@@ -59,6 +60,13 @@ def test_a_card_that_cannot_be_used_is_named_with_the_remedy(tmp_path, monkeypat
     assert all(words in hardware.unused_card() for words in ("Tesla T4", "pip install 'tensorflow[and-cuda]'"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert hardware.unused_card() is None
+
+
+@pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it is for x86 Linux")
+def test_onednn_is_on_unless_the_user_has_turned_it_off(monkeypatch):
+    code = "import os, keras_resnet; print(os.environ['TF_ENABLE_ONEDNN_OPTS'])"
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
+    assert (python(code), python(code, TF_ENABLE_ONEDNN_OPTS="0")) == ("1\n", "0\n")
 
 
 def test_xla_stays_off_with_op_determinism(monkeypatch):
