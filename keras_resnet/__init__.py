@@ -4,7 +4,6 @@ Names load on first use, so that `--help` and TFLite prediction never import Ten
 """
 
 import os
-import platform
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +12,6 @@ __version__ = "1.2.0"
 # Both backends would take nearly all of a GPU's memory at once, and leave none to the processes of `tune`.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# TensorFlow leaves oneDNN off on CPUs without AVX-512, where it is up to twice as fast too.
-if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 _PUBLIC = {
     "inference.classifier": "Classifier",

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-import keras_resnet  # before any test imports TensorFlow, whose defaults it sets
+from keras_resnet.support import hardware
 from tests import helpers
 
+hardware.prefer_onednn()  # as the command does, whose runs are compared with those of this process
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 gc.set_threshold(100_000)
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
@@ -44,6 +45,8 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run(photos, tmp_path_factory):
+    import keras_resnet
+
     folder = tmp_path_factory.mktemp("runs") / "run"
     keras_resnet.train(photos, folder, model="resnet8", image_size=24, epochs=5)
     return folder
@@ -51,6 +54,8 @@ def run(photos, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exported(run, photos, tmp_path_factory):
+    import keras_resnet
+
     folder = tmp_path_factory.mktemp("exports") / "export"
     keras_resnet.export(run, folder, photos)
     return folder
@@ -59,4 +64,6 @@ def exported(run, photos, tmp_path_factory):
 @pytest.fixture(scope="session")
 def held_out(run):
     """How many of the photos the run was not trained on."""
+    import keras_resnet
+
     return keras_resnet.read_run(run)["data"]["sizes"]["validation"]

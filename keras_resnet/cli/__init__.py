@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from keras_resnet.cli import commands
 from keras_resnet.cli.flags import parse
-from keras_resnet.support import console, native_log, starting
+from keras_resnet.support import console, hardware, native_log, starting
 from keras_resnet.support.errors import DeviceFailed, Interrupted, UserError, WorkerLost
 
 
@@ -20,6 +20,8 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     os.environ["KERAS_BACKEND"] = os.environ.get("KERAS_BACKEND") or "tensorflow"  # whatever keras.json prefers
     starting.quicken()
+    if options["command"] in ("train", "tune", "demo"):
+        hardware.prefer_onednn()
     try:
         status = _run(options)
     except WorkerLost:

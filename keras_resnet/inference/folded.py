@@ -16,6 +16,7 @@ from keras import layers
 
 from keras_resnet.inference.answers import Answers, Scorer
 from keras_resnet.models.tuned import kernels, layers as tuned
+from keras_resnet.support import hardware
 
 # Layers without weights that work in whichever float type they are given.
 _ANY_TYPE = (layers.Add, layers.ReLU, layers.ZeroPadding2D, layers.MaxPooling2D, layers.Identity)
@@ -150,7 +151,11 @@ class Folded:
         x, weights = tf.cast(_tensors(x), self.dtype), _as_operand(kernel, self.dtype)
         convolution = kernels.with_fast_gradients if self.learns else tf.nn.conv2d
         dense = partial(convolution, strides=layer.strides, padding=padding, dilations=layer.dilation_rate)
-        y = dense(x, weights) if self.for_lite else kernels.grouped(dense, x, weights)
+        y = (
+            dense(x, weights)
+            if self.for_lite
+            else kernels.never_alone(partial(kernels.grouped, dense, kernel=weights), x)
+        )
         return tf.nn.bias_add(y, _as_operand(bias, self.dtype))
 
     def _batch_norm(self, layer: layers.BatchNormalization, x: Any) -> Any:
@@ -176,6 +181,8 @@ def compiled(model: keras.Model, dtype: str = "float32", fold: bool = True) -> S
         return tf.function(lambda x: folded.with_features(x), [spec], autograph=False)
 
     def run(images: np.ndarray) -> Answers:
+        if len(images) == 1 and hardware.one_image_is_slow():  # the graph does not know the size of its batch
+            return Answers(*(y[:1] for y in run(images.repeat(2, 0))))
         size = images.shape[1:3]
         return Answers(*(y.numpy() for y in traced(*size if size == model.input_shape[1:3] else (None, None))(images)))
 

@@ -4,15 +4,39 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
 class _Gpu(NamedTuple):
     name: str
     capability: float  # 1 where it states none
+
+
+@cache
+def _cpu_features() -> frozenset[str]:
+    info = Path("/proc/cpuinfo")
+    return frozenset(info.read_text().split() if info.exists() else ())
+
+
+def prefer_onednn() -> None:
+    """TensorFlow leaves it off on older x86 CPUs, where it trains up to twice as fast too. Call this before its import.
+
+    It is for processes that are ours alone, since other code does not know of `one_image_is_slow`.
+    """
+    if "avx2" in _cpu_features():
+        os.environ.setdefault(_ONEDNN, "1")
+
+
+def one_image_is_slow() -> bool:
+    """Without AVX-512, oneDNN convolves a batch of one in its reference code: 20 seconds for ResNet-18."""
+    features = _cpu_features()
+    is_on = os.environ.get(_ONEDNN, "1" if "avx_vnni" in features else "0") not in ("0", "false")
+    return is_on and "avx2" in features and "avx512f" not in features
 
 
 def best_precision() -> tuple[str, str]:
@@ -22,11 +46,10 @@ def best_precision() -> tuple[str, str]:
     if capability := min((gpu.capability for gpu in _gpus()), default=None):
         precision = "mixed_bfloat16" if capability >= 8 else "mixed_float16" if capability >= 7 else "float32"
         return precision, f"the GPU has compute capability {capability}"
-    info = Path("/proc/cpuinfo")
-    features = {"amx_bf16", "avx512_bf16"} & set(info.read_text().split() if info.exists() else ())
+    features = {"amx_bf16", "avx512_bf16"} & _cpu_features()
     if not features:
         return "float32", "the CPU has no bfloat16 instructions"
-    if keras.backend.backend() != "tensorflow" or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+    if keras.backend.backend() != "tensorflow" or os.environ.get(_ONEDNN) == "0":
         return "float32", "bfloat16 on a CPU needs TensorFlow's oneDNN kernels"
     return "mixed_bfloat16", f"the CPU has {min(features)}"
 

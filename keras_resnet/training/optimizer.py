@@ -35,15 +35,25 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
 def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
     """Each of `matrices` with its singular values near 1, by Newton-Schulz steps (Jordan et al., 2024).
 
-    The steps correct each other's rounding, so `dtype` may be bfloat16, as it is in that work.
+    A step multiplies by a polynomial of the Gram matrix, whose next value follows from that alone. So several steps
+    are taken on that small square, and applied at once. Rounding errors grow there, and a second round corrects
+    them, so `dtype` may be bfloat16, as it is in that work.
     """
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = ops.cast(matrices / (_norms(matrices) + 1e-12), dtype)
     identity = ops.eye(min(matrices.shape[-2:]), dtype=dtype)
-    for _ in range(5):
+
+    def polynomial(gram: Any) -> Any:
+        return 2.0315 * (gram @ gram) - 4.7750 * gram + 3.4445 * identity
+
+    for steps in (3, 2):
         gram = ops.swapaxes(x, -1, -2) @ x if tall else x @ ops.swapaxes(x, -1, -2)
-        factor = 2.0315 * (gram @ gram) - 4.7750 * gram + 3.4445 * identity
-        x = x @ factor if tall else factor @ x
+        product = factor = polynomial(gram)
+        for _ in range(steps - 1):
+            gram = factor @ gram @ factor
+            factor = polynomial(gram)
+            product = product @ factor
+        x = x @ product if tall else product @ x
     return ops.cast(x, "float32")
 
 

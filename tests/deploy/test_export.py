@@ -3,6 +3,7 @@ import sys
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
@@ -48,6 +49,19 @@ def test_every_artifact_answers_as_the_run_does(run, exported, photos, held_out)
     assert (exported / "labels.txt").read_text() == "blue\ngreen\nred\n"
     report = json.loads((exported / "report.json").read_text())
     assert [(a["agreement"], a["accuracy"]) for a in report["artifacts"].values()] == [(1, 1)] * 6
+
+
+def test_int8_onnx_does_not_overflow_on_cpus_without_vnni(exported):
+    """They add two neighbouring weights, times bytes, in 16 bits. Rounding may add a little to such a sum."""
+    path = exported / "onnx/int8.onnx"
+    constants = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    kernels = [constant.astype(int) for constant in constants if constant.dtype == np.int8 and constant.ndim == 4]
+    kernels = [kernel for kernel in kernels if kernel.shape[1] > 1]  # the others pick out the shortcuts' pixels
+    assert len(kernels) == 7
+    for kernel in kernels:
+        pairs = kernel.transpose(0, 2, 3, 1).reshape(len(kernel), -1)
+        pairs = np.pad(pairs, [(0, 0), (0, pairs.shape[1] % 2)]).reshape(len(kernel), -1, 2).sum(-1)
+        assert np.abs(pairs).max() <= 134
 
 
 def test_serving_signature_on_a_mixed_batch(run, exported, tmp_path):

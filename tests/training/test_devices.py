@@ -62,11 +62,16 @@ def test_a_card_that_cannot_be_used_is_named_with_the_remedy(tmp_path, monkeypat
     assert hardware.unused_card() is None
 
 
-@pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it is for x86 Linux")
-def test_onednn_is_on_unless_the_user_has_turned_it_off(monkeypatch):
-    code = "import os, keras_resnet; print(os.environ['TF_ENABLE_ONEDNN_OPTS'])"
-    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
-    assert (python(code), python(code, TF_ENABLE_ONEDNN_OPTS="0")) == ("1\n", "0\n")
+def test_onednn_never_gets_one_image_where_that_takes_its_reference_code():
+    code = """
+import numpy as np, keras_resnet
+model = keras_resnet.create_model("resnet8", weights=None)
+images = np.random.default_rng(0).integers(0, 255, (2, 32, 32, 3), np.uint8)
+for answers in (model, lambda some: keras_resnet.embed(model, some)):
+    np.testing.assert_allclose(answers(images[:1]), answers(images)[:1], rtol=1e-3, atol=1e-3)
+"""
+    log = python(code, TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1")
+    assert ",convolution,ref" not in log and (",convolution," in log or platform.machine() != "x86_64")
 
 
 def test_xla_stays_off_with_op_determinism(monkeypatch):

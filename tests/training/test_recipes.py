@@ -130,6 +130,17 @@ def test_orthogonalized_is_near_the_polar_factor(shape, dtype):
         np.testing.assert_allclose(left.T @ found @ right.T, np.eye(16), atol=0.35)
 
 
+@given(st.sampled_from([(27, 16), (64, 64), (32, 144)]), st.floats(0, 8), st.integers(0, 99))
+def test_orthogonalized_takes_five_steps_on_each_singular_value_however_small(shape, falling, seed):
+    left, _, right = np.linalg.svd(np.random.default_rng(seed).normal(size=shape), full_matrices=False)
+    values = np.arange(1.0, min(shape) + 1) ** -falling
+    matrices, values = (left * values @ right)[None].astype(np.float32), values / np.linalg.norm(values)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    np.testing.assert_allclose(orthogonalized(matrices)[0], left * values @ right, atol=1e-3)
+    assert np.linalg.norm(orthogonalized(matrices, "bfloat16")[0], 2) < 1.3
+
+
 @pytest.mark.parametrize("name", ["sgd", "muon", "adamw"])
 def test_stacked_variables_are_updated_as_they_would_be_alone(name, monkeypatch):
     recipe = Recipe(optimizer=name, steps=100, weight_decay=0.1, sgd_rate_ratio=2, accumulate=2, average=0.1)

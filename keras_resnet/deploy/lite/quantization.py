@@ -119,6 +119,16 @@ def _scaled(kernel: np.ndarray, least: np.ndarray | float = 1e-12) -> tuple[np.n
     return scaled, scales
 
 
+def _scales_for_pairs(kernel: np.ndarray) -> np.ndarray:
+    """The least scale of each filter at which two neighbouring weights add up to 128 at most.
+
+    On x86 CPUs without VNNI, ONNX Runtime and OpenVINO add two such weights, times bytes, in 16 bits, and cut off what
+    does not fit. With an odd number of channels, as in the stem, any two weights may meet.
+    """
+    pairs = 2 * kernel if kernel.shape[3] % 2 else kernel[..., ::2] + kernel[..., 1::2]
+    return np.asarray(np.abs(pairs).max((1, 2, 3)) / 128)
+
+
 class _Rewriter:
     """Gives each tensor an integer twin, and converts between the two where an operator needs the other."""
 
@@ -191,7 +201,8 @@ class _Rewriter:
 
         kernel = kernel * seen_by_filters(given.channels) / taken.channels[:, None, None, None]
         bias = bias / taken.channels
-        scaled, scales = _scaled(kernel, np.abs(bias) / given.step / 2**30 + 1e-12)  # the bias must fit in 32 bits
+        least = np.abs(bias) / given.step / 2**30 + 1e-12  # the bias must fit in 32 bits
+        scaled, scales = _scaled(kernel, least if axis else np.maximum(least, _scales_for_pairs(kernel)))
         found = self.statistics[source]
         if kernel.shape[3] == len(given.channels):
             covariance = found.covariance / np.outer(given.channels, given.channels)

@@ -20,7 +20,7 @@ from keras_resnet.support.parallel import cores
 FEATURES = "features"  # the name of a tensor that the graph does not put out
 BINARY = "base64:"  # before the key of each member in the metadata that is no text
 _PIXELS, _MANY_PARTS = 224**2, 8  # in a part of a batch, and the parts from which each gets a core of its own
-_GRAPH, _OUTPUT, _NAME = 7, 12, 1  # numbers of ONNX's fields
+_VERSION, _GRAPH, _OUTPUT, _NAME = 3, 7, 12, 1  # numbers of ONNX's fields
 
 
 def open_onnx(path: Path, features: bool = False) -> tuple[Scorer, Description]:
@@ -37,6 +37,8 @@ def open_onnx(path: Path, features: bool = False) -> tuple[Scorer, Description]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, decoding needs the cores
+        if protobuf.field(_VERSION, b"1.1.0") in content[:64]:  # its int8 weights overflow on CPUs without VNNI
+            options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             return onnxruntime.InferenceSession(content + more * shows_features, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors have no base class of their own

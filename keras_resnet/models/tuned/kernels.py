@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.models.tuned import winograd
+from keras_resnet.support import hardware
 
 Pair = tuple[int, int]
 _DENSE_CHANNELS = 64
@@ -50,7 +51,14 @@ def convolve(x: tf.Tensor, kernel: Any, strides: Pair, padding: str, dilation: P
     if tf.config.get_visible_devices("GPU"):
         return tf.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation)
     dense = partial(_dense, strides=strides, padding=padding.upper(), dilation=dilation)
-    return never_empty(lambda filled: grouped(dense, filled, kernel), x)
+    return never_empty(partial(never_alone, lambda filled: grouped(dense, filled, kernel)), x)
+
+
+def never_alone(convolution: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    """Takes one image twice where that is faster."""
+    if x.shape[0] == 1 and hardware.one_image_is_slow():
+        return convolution(tf.concat([x, x], 0))[:1]
+    return convolution(x)
 
 
 def never_empty(operation: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
