@@ -99,8 +99,12 @@ def cli(*arguments, **options):
 
 
 def python(code, *arguments, without=(), **environment):
-    """Runs `code` in a process in which the modules `without` cannot be imported."""
-    blocked = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+    """Runs `code` in a process in which the modules `without` cannot be imported.
+
+    Nor can those that only the tests bring, which Keras would be slow to import.
+    """
+    without = [*without, "sklearn", *(() if environment.get("KERAS_BACKEND") == "jax" else ["jax"])]
+    blocked = f"import gc, sys; gc.set_threshold(100_000); sys.modules.update(dict.fromkeys({without}))\n"
     return execute(sys.executable, "-c", blocked + code, *arguments, **environment).stdout
 
 

@@ -1,7 +1,4 @@
 import io
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,7 +10,7 @@ from keras_resnet.data.feed import augmentation, batches as batches_module, pixe
 from keras_resnet.data.feed.augmentation import Augmentation
 from keras_resnet.data.feed.batches import TrainingBatches
 from keras_resnet.images import decoding
-from tests.helpers import encode, picture, texture, write
+from tests.helpers import encode, picture, python, texture, write
 
 
 @given(st.integers(1, 3000), st.integers(1, 3000), st.sampled_from(["resized", "jitter"]), st.integers(0, 99))
@@ -164,10 +161,7 @@ def test_passes_that_overlap_or_are_broken_off_get_the_same_batches(photos):
 def test_feeding_leaves_the_settings_of_malloc_alone(photos):
     """TensorFlow's `from_generator` makes it hand memory back at once, which slows every later step on a CPU."""
     code = f"import keras_resnet; list(keras_resnet.open_dataset({str(photos)!r}).train_batches(32, 8))"
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"}, capture_output=True
-    )
-    assert done.returncode == 0 and b"M_TRIM_THRESHOLD" not in done.stderr
+    assert "M_TRIM_THRESHOLD" not in python("import os; os.dup2(1, 2)\n" + code, TF_CPP_MIN_LOG_LEVEL="0")
 
 
 def test_alternate_flips_show_both_sides_in_two_epochs(photos):

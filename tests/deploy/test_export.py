@@ -64,6 +64,15 @@ def test_int8_onnx_does_not_overflow_on_cpus_without_vnni(exported):
         assert np.abs(pairs).max() <= 134
 
 
+def test_int8_onnx_of_release_1_1_whose_weights_overflow_is_run_as_litert_runs_it(run, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_resnet.deploy.onnx.writing.__version__", "1.1.0")
+    monkeypatch.setattr("keras_resnet.deploy.lite.quantization._scales_for_pairs", lambda kernel: 0)
+    export(run, tmp_path, photos, formats=["int8", "onnx_int8"])
+    white = np.full((24, 24, 3), 255, np.uint8)
+    found, expected = (keras_resnet.embed(tmp_path / file, white) for file in ("onnx/int8.onnx", "tflite/int8.tflite"))
+    np.testing.assert_allclose(found, expected, atol=0.02 * expected.max())
+
+
 def test_serving_signature_on_a_mixed_batch(run, exported, tmp_path):
     data = [encode(picture(1, (90, 50)), orientation=6), encode(picture(2, (33, 70)).convert("RGBA"), "PNG")]
     expected = list(predict(run, [write(tmp_path / f"{i}.jpg", one) for i, one in enumerate(data)]))
