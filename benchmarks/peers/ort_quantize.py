@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 from onnxruntime import quantization
@@ -15,6 +16,8 @@ class Reader(quantization.CalibrationDataReader):
         return next(self.batches, None)
 
 
+# Its manual asks for weights of 7 bits on CPUs without VNNI.
+reduced = "vnni" not in Path("/proc/cpuinfo").read_text()
 source, files = f"{sys.argv[3]}/prepared.onnx", {}
 quantization.quant_pre_process(sys.argv[1], source, skip_symbolic_shape=True)
 for method in (quantization.CalibrationMethod.MinMax, quantization.CalibrationMethod.Percentile):
@@ -25,6 +28,7 @@ for method in (quantization.CalibrationMethod.MinMax, quantization.CalibrationMe
         Reader(),
         op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
         per_channel=True,
+        reduce_range=reduced,
         activation_type=quantization.QuantType.QUInt8,
         calibrate_method=method,
     )
