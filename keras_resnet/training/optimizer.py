@@ -35,9 +35,9 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
 def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
     """Each of `matrices` with its singular values near 1, by Newton-Schulz steps (Jordan et al., 2024).
 
-    A step multiplies by a polynomial of the Gram matrix, whose next value follows from that alone. So several steps
-    are taken on that small square, and applied at once. Rounding errors grow there, and a second round corrects
-    them, so `dtype` may be bfloat16, as it is in that work.
+    A step multiplies by a polynomial of the Gram matrix, whose next value follows from that alone. So two steps are
+    taken on that small square, and applied at once. Each round corrects the rounding of the one before, so `dtype` may
+    be bfloat16, as it is in that work. With three steps in a round, the rounding can grow without bound.
     """
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = ops.cast(matrices / (_norms(matrices) + 1e-12), dtype)
@@ -46,7 +46,7 @@ def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
     def polynomial(gram: Any) -> Any:
         return 2.0315 * (gram @ gram) - 4.7750 * gram + 3.4445 * identity
 
-    for steps in (3, 2):
+    for steps in (2, 2, 1):
         gram = ops.swapaxes(x, -1, -2) @ x if tall else x @ ops.swapaxes(x, -1, -2)
         product = factor = polynomial(gram)
         for _ in range(steps - 1):

@@ -141,6 +141,15 @@ def test_orthogonalized_takes_five_steps_on_each_singular_value_however_small(sh
     assert np.linalg.norm(orthogonalized(matrices, "bfloat16")[0], 2) < 1.3
 
 
+@pytest.mark.parametrize("shape", [(27, 16), (144, 32)])
+def test_rounding_in_bfloat16_never_blows_a_direction_up(shape):
+    random = np.random.default_rng(0)
+    left, _, right = np.linalg.svd(random.normal(size=(2000, *shape)), full_matrices=False)
+    values = np.arange(1.0, shape[1] + 1) ** -random.uniform(0, 4, (2000, 1, 1))
+    found = orthogonalized((left * values @ right).astype(np.float32), "bfloat16")
+    assert np.linalg.norm(found, 2, (1, 2)).max() < 1.25  # the polynomial's peak is 1.2
+
+
 @pytest.mark.parametrize("name", ["sgd", "muon", "adamw"])
 def test_stacked_variables_are_updated_as_they_would_be_alone(name, monkeypatch):
     recipe = Recipe(optimizer=name, steps=100, weight_decay=0.1, sgd_rate_ratio=2, accumulate=2, average=0.1)
