@@ -17,6 +17,12 @@ def _require(condition: tf.Tensor, message: str) -> None:
     tf.debugging.Assert(condition, [message])
 
 
+def _once_checked(data: tf.Tensor) -> tf.Tensor:
+    """`data`, after all checks so far. They run in order, but a decoder would not wait for them by itself."""
+    with tf.control_dependencies([tf.debugging.Assert(tf.strings.length(data) >= 0, ["never fails"])]):
+        return tf.identity(data)
+
+
 def _cut(data: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
     """A substring, which is empty past the end."""
     size = tf.cast(tf.strings.length(data), tf.int64)
@@ -98,10 +104,10 @@ def _require_size(height: tf.Tensor, width: tf.Tensor) -> None:
 
 def _jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     exif, xmp, adobe = _jpeg_segments(data)
-    height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data), 3)
+    height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(_once_checked(data)), 3)
     _require_size(height, width)
     _require((channels != 4) | adobe, "the JPEG is CMYK without an Adobe segment; convert it to RGB")
-    return tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), _orientation(exif, xmp)
+    return tf.io.decode_jpeg(_once_checked(data), 3, dct_method="INTEGER_ACCURATE"), _orientation(exif, xmp)
 
 
 def _png(data: tf.Tensor, levels: Levels | None) -> tuple[tf.Tensor, tf.Tensor]:
@@ -111,14 +117,16 @@ def _png(data: tf.Tensor, levels: Levels | None) -> tuple[tf.Tensor, tf.Tensor]:
     _require(~keyed | (depth == 8) | (colour_type == 3), "the PNG has a transparent colour at an unusual bit depth")
 
     def on_white() -> tf.Tensor:
-        rgba = tf.cast(tf.io.decode_png(data, 4), tf.uint16)
+        rgba = tf.cast(tf.io.decode_png(_once_checked(data), 4), tf.uint16)
         return 255 - tf.cast(((255 - rgba[..., :3]) * rgba[..., 3:] + 127) // 255, tf.uint8)
 
     def ordinary() -> tf.Tensor:
-        return tf.cond(keyed | (colour_type >= 4), on_white, lambda: tf.io.decode_png(data, 3))
+        return tf.cond(keyed | (colour_type >= 4), on_white, lambda: tf.io.decode_png(_once_checked(data), 3))
 
     def deep(low: float, high: float) -> tf.Tensor:
-        grey = (tf.cast(tf.io.decode_png(data, 1, tf.uint16), tf.float32) - low) * (255 / (high - low)) + 0.5
+        grey = (tf.cast(tf.io.decode_png(_once_checked(data), 1, tf.uint16), tf.float32) - low) * (
+            255 / (high - low)
+        ) + 0.5
         return tf.tile(tf.cast(tf.clip_by_value(grey, 0, 255), tf.uint8), (1, 1, 3))
 
     image = tf.cond((depth == 16) & (colour_type == 0), lambda: deep(*levels), ordinary) if levels else ordinary()
