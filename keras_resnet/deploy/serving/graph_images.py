@@ -115,18 +115,17 @@ def _png(data: tf.Tensor, levels: Levels | None) -> tuple[tf.Tensor, tf.Tensor]:
     exif, xmp, keyed = _png_chunks(data)
     depth, colour_type = _number(data, 24, 1), _number(data, 25, 1)
     _require(~keyed | (depth == 8) | (colour_type == 3), "the PNG has a transparent colour at an unusual bit depth")
+    data = _once_checked(data)
 
     def on_white() -> tf.Tensor:
-        rgba = tf.cast(tf.io.decode_png(_once_checked(data), 4), tf.uint16)
+        rgba = tf.cast(tf.io.decode_png(data, 4), tf.uint16)
         return 255 - tf.cast(((255 - rgba[..., :3]) * rgba[..., 3:] + 127) // 255, tf.uint8)
 
     def ordinary() -> tf.Tensor:
-        return tf.cond(keyed | (colour_type >= 4), on_white, lambda: tf.io.decode_png(_once_checked(data), 3))
+        return tf.cond(keyed | (colour_type >= 4), on_white, lambda: tf.io.decode_png(data, 3))
 
     def deep(low: float, high: float) -> tf.Tensor:
-        grey = (tf.cast(tf.io.decode_png(_once_checked(data), 1, tf.uint16), tf.float32) - low) * (
-            255 / (high - low)
-        ) + 0.5
+        grey = (tf.cast(tf.io.decode_png(data, 1, tf.uint16), tf.float32) - low) * (255 / (high - low)) + 0.5
         return tf.tile(tf.cast(tf.clip_by_value(grey, 0, 255), tf.uint8), (1, 1, 3))
 
     image = tf.cond((depth == 16) & (colour_type == 0), lambda: deep(*levels), ordinary) if levels else ordinary()
