@@ -107,7 +107,7 @@ print("all hold")
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_folded_gradients_are_those_of_frozen_layers(dtype):
-    stages = [keras_resnet.Stage(256, 1, 1), keras_resnet.Stage(256, 1, 2)]
+    stages = [keras_resnet.Stage(256, 1, 1), keras_resnet.Stage(256, 1, 2), keras_resnet.Stage(16, 1, 2)]
     shape = keras_resnet.Architecture(keras_resnet.imagenet_stem((8,)), keras_resnet.basic_block(), stages)
     model = randomize(keras_resnet.build(shape, input_shape=(20, 18, 3), classes=3, classifier_activation=None))
     keras_resnet.freeze_batch_norm(model)

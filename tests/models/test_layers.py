@@ -67,6 +67,12 @@ def test_tuned_convolution_equals_the_stock_one(channels, options, size):
     )
 
 
+@pytest.mark.parametrize(("shape", "size"), [((1, 1), 3), ((2, 5), 3), ((3, 3), 4), ((6, 2), (1, 3))])
+def test_so_does_one_that_is_larger_than_its_input(shape, size):
+    x = RANDOM.normal(0, 1, (2, *shape, 8)).astype(np.float32)
+    assert_same(keras.layers.Conv2D(8, size, padding="same"), layers.Conv2D(8, size, padding="same"), x, 1e-4, True)
+
+
 def test_an_empty_batch_leaves_the_statistics():
     layer = layers.BatchNormalization()
     layer(tf.zeros((0, 2, 2, 3)), training=True)

@@ -62,13 +62,24 @@ def test_a_card_that_cannot_be_used_is_named_with_the_remedy(tmp_path, monkeypat
     assert hardware.unused_card() is None
 
 
-def test_onednn_never_gets_one_image_where_that_takes_its_reference_code():
+def test_onednn_never_takes_its_reference_code_for_one_image_or_a_tiny_feature_map():
     code = """
 import numpy as np, keras_resnet
 model = keras_resnet.create_model("resnet8", weights=None)
 images = np.random.default_rng(0).integers(0, 255, (2, 32, 32, 3), np.uint8)
 for answers in (model, lambda some: keras_resnet.embed(model, some)):
     np.testing.assert_allclose(answers(images[:1]), answers(images)[:1], rtol=1e-3, atol=1e-3)
+
+import tensorflow as tf
+from keras_resnet.inference.folded import Folded
+model = keras_resnet.create_model("resnet8", weights=None, input_shape=(8, 4, 3))
+for forward in (model, Folded(model, learns=True)):
+    @tf.function(autograph=False)
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            loss = forward(x)[:, 0]
+        return tape.gradient(loss, model.trainable_weights)
+    gradients(tf.ones((2, 8, 4, 3)))
 """
     log = python(code, TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1")
     assert ",convolution,ref" not in log and (",convolution," in log or platform.machine() != "x86_64")

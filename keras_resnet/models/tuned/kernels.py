@@ -95,11 +95,19 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
         strided, pointwise = max(strides) > 1, kernel.shape[:2] == (1, 1)
         if channels >= 64 and (pointwise or (strided and padding == "VALID")):
             return _with_product_gradient(x, kernel, options)
+        if padding == "SAME" and not strided and _is_cramped(x, kernel):
+            border = [[0, 0], *([(n - 1) // 2, n // 2] for n in kernel.shape[:2]), [0, 0]]
+            return _with_product_gradient(tf.pad(x, border), kernel, options | {"padding": "VALID"})
         # Winograd's transforms cost more than they save on few channels or positions.
         large = min(kernel.shape[2:]) >= 128 and min(height, width) >= 7 and (count or 16) * height * width >= 750
         if large and not strided and kernel.shape[:2] == (3, 3) and padding == "SAME":
             return winograd.convolution(x, kernel)
     return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
+
+
+def _is_cramped(x: tf.Tensor, kernel: tf.Tensor) -> bool:
+    """Without AVX-512, oneDNN takes 200 times as long for the gradient of a kernel that is larger than its input."""
+    return bool(x.shape[1] < kernel.shape[0] or x.shape[2] < kernel.shape[1])
 
 
 def _wants_gradient(kernel: tf.Tensor) -> bool:
@@ -158,7 +166,7 @@ def with_fast_gradients(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding:
                 padded = tf.pad(x, border) if np.any(border) else x
                 y = plain(x, kernel, padding="SAME") if same else plain(padded, kernel, padding="VALID")
             of_x, of_kernel = tape.gradient(y, (x, kernel), dy)
-            wide = kernel.shape[2] >= _WIDE_CHANNELS
+            wide = kernel.shape[2] >= _WIDE_CHANNELS or _is_cramped(x, kernel)
             return of_x, _kernel_gradient(padded, dy, kernel.shape, strides) if wide else of_kernel
 
         return plain(x, kernel, padding=padding), gradients
