@@ -67,8 +67,9 @@ def test_a_search_goes_on(expected):
     assert first["recipe"].items() >= expected["winner"].items() and first["data"]["sizes"] == second["data"]["sizes"]
 
 
-def test_a_run_of_version_3_that_shuffles_pieces(tmp_path):
-    folder, data = shutil.copytree(STORED / "3", tmp_path / "stored"), STORED / "2" / "dataset"
+@pytest.mark.parametrize("version", ["3", "4"])
+def test_runs_that_shuffle_pieces_or_grow(version, tmp_path):
+    folder, data = shutil.copytree(STORED / version, tmp_path / "stored"), STORED / "2" / "dataset"
     expected = json.loads((folder / "expected.json").read_text())
     assert keras_resnet.evaluate(folder / "scratch", data).loss == pytest.approx(expected["loss"], abs=1e-5)
     resumed = keras_resnet.train(data, folder / "scratch-unfinished", **expected["settings"])

@@ -19,7 +19,7 @@ from keras_resnet.support.errors import UserError
 PathLike = str | os.PathLike[str]
 
 # The version of each stored format. A release reads every version up to its own.
-FORMATS = {"dataset": 2, "run": 3, "classifier": 2, "export": 2, "search": 2, "held_out": 1}
+FORMATS = {"dataset": 2, "run": 4, "classifier": 2, "export": 2, "search": 2, "held_out": 1}
 
 
 def cache_folder() -> Path:

@@ -30,6 +30,7 @@ FAMILIAR_IMAGES = 4096  # training images, at most, that show what is familiar
 _MAX_FEATURES = 1 << 27  # numbers, over all images
 _HANDOVER = 50  # times the best penalty. A head that fits its images leaves the stages nothing to learn from
 _ALL_LAYERS = 5000  # images, from which "auto" trains every layer
+_SCORED = 2000  # images of each split, at most, on which the head is scored
 _MEASURES = ("loss", "accuracy", "val_loss", "val_accuracy", "seconds")
 
 
@@ -88,7 +89,8 @@ def _clearly_worse(row: Row, head: Row, job: Job) -> bool:
     """By more than luck explains. A closer call on so few images is a coin toss, and would flatter the estimate."""
     if "val_accuracy" not in row:
         return False
-    mistakes, of_head = ((1 - one["val_accuracy"]) * len(job.data.split("validation")) for one in (row, head))
+    count = min(len(job.watched or ()), _SCORED)
+    mistakes, of_head = ((1 - one["val_accuracy"]) * count for one in (row, head))
     return bool(mistakes - of_head > math.sqrt(mistakes + of_head))
 
 
@@ -133,7 +135,7 @@ def _fit_heads(network: keras.Model, job: Job, length_given: bool) -> Saved:
         problem = Problem.of(features, sample.targets, task, 1 + plan.spec.pools_maximum)
     handover = problem.fit(_HANDOVER * heads.penalty)
     best = problem.fit(heads.penalty, start=handover)
-    rows = np.arange(min(len(problem.x), 2000))
+    rows = np.arange(min(len(problem.x), _SCORED))
     row: Row = {
         "phase": "head",
         "epoch": 1,
@@ -147,10 +149,10 @@ def _fit_heads(network: keras.Model, job: Job, length_given: bool) -> Saved:
         arrays["features"] = problem.x[:FAMILIAR_IMAGES] * problem.scale + problem.centre
     if "validation" in data.splits:
         validation = data.split("validation")
-        validation = validation.subset(np.arange(min(len(validation), 2000)))
+        validation = validation.subset(np.arange(min(len(validation), _SCORED)))
         features = features_of(scorer, validation, plan.crop)
         row |= _measures(job, "val_", best.logits(problem.scaled(features)) - job.offsets, validation.targets())
-        if probe.is_whole and data.held_out:
+        if probe.is_whole and data.held_out and len(validation) == data.sizes["validation"]:
             arrays["cross_validated"] = np.concatenate([heads.logits(), heads.logits(features)]) - job.offsets
     choices = {name: getattr(plan.recipe, name) for name in (*job.plan.undecided, "unfreeze")}
     row["seconds"] = round(time.monotonic() - started, 2)

@@ -8,6 +8,7 @@ from keras_resnet.models import provenance
 from keras_resnet.models.tuned.layers import precision
 from keras_resnet.support.console import say
 from keras_resnet.support.errors import OutOfMemory
+from keras_resnet.training.growing import legs
 from keras_resnet.training.job import Job
 from keras_resnet.training.learner import Objective
 from keras_resnet.training.networks import empty_network, freeze_before, head_of
@@ -53,24 +54,24 @@ def _fit(network: keras.Model, job: Job, phase: str, history: list[Row], first_l
             provenance.normalization_layer(working).finalize_state()
         freeze_before(working, first_layer, recipe.frozen_batch_norm)
         logits = keras.Model(working.input, head_of(working).output)
+        logits.input_spec = keras.InputSpec(ndim=4)  # of any size
         learner = replicas.learner(logits, Objective(job.data.task, recipe, job.offsets))
         optimizer = RecipeOptimizer(recipe, working)
         scaled = keras.optimizers.LossScaleOptimizer(optimizer) if recipe.precision == "mixed_float16" else optimizer
         learner.compile(scaled, auto_scale_loss=False)
         scaled.build(learner.trainable_weights)
 
-    batches = job.batches(recipe, shared=True)
-    supervisor = Supervisor(job, phase, learner, _named(working, optimizer, scaled), batches.steps_per_epoch, history)
-    start = supervisor.progress.step
-    if start < recipe.steps:
-        with supervisor.watching(), replicas.fitting():
-            learner.fit(
-                replicas.feed(batches, start, recipe.steps, recipe.accumulate),
-                steps_per_epoch=(recipe.steps - start) * recipe.accumulate,
-                callbacks=[supervisor],
-                shuffle=False,
-                verbose=0,
-            )
+    supervisor = Supervisor(job, phase, learner, _named(working, optimizer, scaled), history)
+    for stop, crop in legs(job.plan.crop, recipe.steps, recipe.grow):
+        if (start := supervisor.progress.step) < stop:
+            with supervisor.watching(crop), replicas.fitting():
+                learner.fit(
+                    replicas.feed(job.batches(recipe, True, crop), start, stop, recipe.accumulate),
+                    steps_per_epoch=(stop - start) * recipe.accumulate,
+                    callbacks=[supervisor],
+                    shuffle=False,
+                    verbose=0,
+                )
     optimizer.adopt_average()
     if working is not network:
         network.set_weights(working.get_weights())

@@ -1,16 +1,12 @@
 """The network that a run starts from."""
 
-import itertools
 import random
-from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.feed.batches import EvaluationCrops
-from keras_resnet.images.crop import THUMBNAIL
 from keras_resnet.inference.classifier import Classifier
 from keras_resnet.models import provenance
 from keras_resnet.models.applications import load_keras_weights
@@ -18,6 +14,7 @@ from keras_resnet.models.architectures import architecture_of
 from keras_resnet.models.builder import build
 from keras_resnet.models.pretrained import checkpoints, timm_import
 from keras_resnet.support.errors import UserError
+from keras_resnet.training.initial_weights import start_from_scratch
 from keras_resnet.training.origins import is_checkpoint, is_stored_model
 from keras_resnet.training.plan import Plan
 
@@ -50,21 +47,8 @@ def initial_network(plan: Plan, data: Dataset) -> keras.Model:
     elif weights != "none":
         load_keras_weights(network, weights)
     else:
-        _scale_branches(network, plan.recipe.branch_scale)
-        split = data.split("train")  # stored in a random order, so its first images are a fair sample
-        rows = np.arange(min(len(split), 1024 if max(plan.crop.shape) <= THUMBNAIL else 128))
-        sample = EvaluationCrops(split, replace(plan.crop, size=32), keep=False)[rows]
-        provenance.set_normalization(network, sample.mean((0, 1, 2)), np.maximum(sample.std((0, 1, 2)), 1))
+        start_from_scratch(network, plan, data.split("train"))
     return network
-
-
-def _scale_branches(network: keras.Model, scale: float) -> None:
-    """Scales the last BatchNorm of each residual branch. Pre-activation branches end without one."""
-    names = {layer.name: layer for layer in network.layers}
-    for block in (name.removesuffix("_add") for name in names if name.endswith("_add")):
-        if f"{block}_out" in names:
-            last = next(names[f"{block}_bn{i}"] for i in itertools.count(1) if f"{block}_bn{i + 1}" not in names)
-            last.gamma.assign(last.gamma * scale)
 
 
 def head_of(network: keras.Model) -> keras.layers.Dense:

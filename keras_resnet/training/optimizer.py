@@ -12,6 +12,7 @@ from keras_resnet.models.builder import is_stage_end
 from keras_resnet.training.recipes import Recipe
 
 _CUTS = {"half": (1 / 2, 3 / 4), "thirds": (1 / 3, 2 / 3)}
+_FALLS = {"linear": 1.0, "trapezoid": 0.6}  # the last share of the steps, over which the rate falls to zero
 _SMALL = 1 << 16  # weights, up to which copying a variable into a stack costs less than operations of its own
 _State = dict[str, Any]
 
@@ -27,12 +28,14 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         done = ops.maximum(step - rising, 0.0) / max(recipe.steps - rising, 1)
         if recipe.schedule in _CUTS:
             factor = 0.1 ** sum(ops.cast(step >= cut * recipe.steps, "float32") for cut in _CUTS[recipe.schedule])
+        elif recipe.schedule in _FALLS:
+            factor = ops.minimum((1 - done) / _FALLS[recipe.schedule], 1.0)
         else:
-            factor = 1 - done if recipe.schedule == "linear" else (1 + ops.cos(math.pi * done)) / 2
+            factor = (1 + ops.cos(math.pi * done)) / 2
         return recipe.learning_rate * factor * ops.minimum((step + 1) / (rising + 1), 1.0)
 
 
-def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
+def orthogonalized(matrices: Any, dtype: str = "float32", steps: int = 5) -> Any:
     """Each of `matrices` with its singular values near 1, by Newton-Schulz steps (Jordan et al., 2024).
 
     A step multiplies by a polynomial of the Gram matrix, whose next value follows from that alone. So two steps are
@@ -46,10 +49,10 @@ def orthogonalized(matrices: Any, dtype: str = "float32") -> Any:
     def polynomial(gram: Any) -> Any:
         return 2.0315 * (gram @ gram) - 4.7750 * gram + 3.4445 * identity
 
-    for steps in (2, 2, 1):
+    for done in range(0, steps, 2):
         gram = ops.swapaxes(x, -1, -2) @ x if tall else x @ ops.swapaxes(x, -1, -2)
         product = factor = polynomial(gram)
-        for _ in range(steps - 1):
+        if done + 1 < steps:
             gram = factor @ gram @ factor
             factor = polynomial(gram)
             product = product @ factor
@@ -158,7 +161,7 @@ class RecipeOptimizer(keras.optimizers.Optimizer):
             velocity = momentum * old["velocity"] + gradient
             count, *_, filters = weight.shape
             kernels, nesterov = (ops.reshape(x, (count, -1, filters)) for x in (weight, gradient + momentum * velocity))
-            direction = orthogonalized(nesterov, recipe.rough_dtype)
+            direction = orthogonalized(nesterov, recipe.rough_dtype, recipe.muon_steps)
             kernels = kernels * (math.sqrt(filters) / _norms(kernels)) - rate * direction
             return {"weight": ops.reshape(kernels, weight.shape), "velocity": velocity}
         if recipe.optimizer == "adamw":

@@ -21,6 +21,7 @@ from keras_resnet.training.recipes import Recipe
 Values = dict[str, Any]
 _IMAGES_PER_DEVICE = 64  # at 224 pixels, above which gradients are accumulated
 _WIDE = 1.6  # the aspect from which a centre crop loses more than a third of an image
+_REPAYS_GRAPHS = 20_000  # images in a run, from which smaller ones save more than their graphs take to build
 _MEASURED = ("fit", "flip", "flip_vertical", "min_area")
 
 
@@ -85,6 +86,8 @@ def make_plan(settings: Values, origin: Origin, data: Summary, hardware: Hardwar
     values |= _rate(values, settings, reference)
     values |= settings | {"model": origin.spec.name, "weights": origin.weights, "image_size": size}
     recipe, spec = Recipe(**values), origin.spec
+    if recipe.grow and spec.family == "rival":
+        raise UserError(f"{spec.name} takes images of one size only; received grow={recipe.grow}")
 
     crop = replace(origin.crop or Crop.default(size), size=size, fit=recipe.fit)
     undecided = [key for key in _MEASURED if name == "finetune" and key not in settings and key not in reasons]
@@ -183,8 +186,8 @@ def with_images(plan: Plan, settings: Values, images: int) -> Plan:
     per_epoch = math.ceil(images / recipe.batch_size)
     steps = settings.get("steps") or recipe.epochs * per_epoch
     values: Values = {"steps": steps, "epochs": math.ceil(steps / per_epoch)}
-    if recipe.recipe == "fast" and "shift" not in settings and values["epochs"] <= 4:
-        values["shift"] = 1  # too short a run to overfit
+    if recipe.recipe == "fast":
+        values |= {name: value for name, value in _by_length(plan, values).items() if name not in settings}
     if recipe.recipe == "paper" and "warmup" not in settings:
         # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too. So do
         # shallower ResNets: their sums grow with depth, and at 56 layers the full rate costs several epochs.
@@ -193,3 +196,14 @@ def with_images(plan: Plan, settings: Values, images: int) -> Plan:
         large = recipe.batch_size > table["paper"]["batch_size"]
         values["warmup"] = min(max(400, 5 * per_epoch * large) / steps, 0.2) if deep or large else 0.0
     return replace(plan, recipe=replace(recipe, **values))
+
+
+def _by_length(plan: Plan, length: Values) -> Values:
+    """A short `fast` run has no time to overfit, and so takes weaker crops. A long one starts on smaller images."""
+    recipe, values = plan.recipe, dict[str, Any]()
+    if length["epochs"] <= 4 and recipe.crop == "shift":
+        values["shift"] = 1
+    if length["epochs"] <= 10 and recipe.crop == "resized":
+        values["min_area"] = max(recipe.min_area, 0.5)
+    can_grow = recipe.weights == "none" and plan.spec.family == "imagenet" and min(plan.crop.shape) >= 2 * THUMBNAIL
+    return values | {"grow": 0.3 if can_grow and length["steps"] * recipe.batch_size >= _REPAYS_GRAPHS else 0.0}

@@ -26,7 +26,11 @@ class Recipe(Augmentation):
     stochastic_depth: float = setting(0.0, "how often the last block is dropped")
     zero_init: bool = setting(False, "start each residual branch at zero")
     branch_scale: float = setting(1.0, "without pretrained weights, how strong each residual branch starts")
+    structured_init: bool = setting(
+        False, "from scratch, start the first filters at the images' patterns, later ones near the identity"
+    )
     image_size: Size = setting(224, "the network's input, such as 224 or 192x320 (height by width)")
+    grow: float = setting(0.0, "the share of the steps, from the start, that take smaller images and so less time")
     fit: str = setting(
         "centre", "how an image gets that shape: 'centre', 'stretch' or 'pad'; by default as suits the data"
     )
@@ -39,10 +43,13 @@ class Recipe(Augmentation):
     optimizer: str = setting("sgd", "'sgd', 'nesterov', 'muon' or 'adamw'")
     learning_rate: float = setting(0.1, "the peak rate; by default it follows the batch size")
     sgd_rate_ratio: float = setting(1.0, "with muon, the rate of BatchNorm and the head over that of the kernels")
+    muon_steps: int = setting(5, "how many Newton-Schulz steps make muon's updates orthogonal")
     momentum: float = setting(0.9, "the optimiser's momentum")
     weight_decay: float = setting(0.0, "L2 decay, which passes through the momentum; decoupled for adamw")
     decay_all: bool = setting(False, "decay BatchNorm and biases too")
-    schedule: str = setting("cosine", "'cosine', 'linear', 'half' (cuts at 1/2 and 3/4) or 'thirds' (at 1/3 and 2/3)")
+    schedule: str = setting(
+        "cosine", "'cosine', 'linear', 'trapezoid' (level, then linear), 'half' (cuts at 1/2 and 3/4) or 'thirds'"
+    )
     warmup: float = setting(0.0, "the share of the steps over which the rate rises")
     label_smoothing: float = setting(0.0, "the probability that is spread over all classes")
     average: float = setting(0.0, "keep a moving average of the weights, over about this share of the steps")
@@ -67,7 +74,7 @@ class Recipe(Augmentation):
             "fit": FITS,
             "shuffle": ("images", "pieces"),
             "optimizer": ("sgd", "nesterov", "muon", "adamw"),
-            "schedule": ("cosine", "linear", "half", "thirds"),
+            "schedule": ("cosine", "linear", "trapezoid", "half", "thirds"),
             "precision": PRECISIONS,
             "unfreeze": UNFREEZE,
             **dict.fromkeys((name for name, field in SETTINGS.items() if field.type is bool), (False, True)),
@@ -76,6 +83,7 @@ class Recipe(Augmentation):
         for name, highest in (("epochs", 10**9), ("steps", 10**9), ("batch_size", 1 << 20), ("accumulate", 1 << 16)):
             check_range(name, getattr(self, name), 1, highest, whole=True)
         object.__setattr__(self, "image_size", as_size(self.image_size, 8))
+        check_range("muon_steps", self.muon_steps, 1, 20, whole=True)
         check_range("seed", self.seed, 0, 2**31 - 1, whole=True)
         for name in (
             "learning_rate",
@@ -86,7 +94,8 @@ class Recipe(Augmentation):
             "branch_scale",
         ):
             check_range(name, getattr(self, name), 0, 10**9)
-        for name in ("momentum", "warmup", "label_smoothing", "average", "stochastic_depth", "validation_fraction"):
+        shares = ("momentum", "warmup", "grow", "label_smoothing", "average", "stochastic_depth", "validation_fraction")
+        for name in shares:
             check_range(name, getattr(self, name), 0, 0.999)
 
     @property
@@ -106,8 +115,8 @@ PHOTOS: dict[str, dict[str, Any]] = {
                "warmup": 0.025, "label_smoothing": 0.1, "mixup": 0.2, "cutmix": 1.0, "trivial_augment": True,
                "erasing": 0.1, "average": 0.02, "zero_init": True},
     "fast": {"epochs": 30, "batch_size": 64, "learning_rate": 0.02, "optimizer": "muon", "sgd_rate_ratio": 2.5,
-             "schedule": "linear", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate",
-             "momentum": 0.8, "branch_scale": 0.4},
+             "schedule": "trapezoid", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate",
+             "momentum": 0.8, "muon_steps": 4, "average": 0.08, "branch_scale": 0.4, "structured_init": True},
     "finetune": {"batch_size": 16, "learning_rate": 2e-4, "optimizer": "adamw", "schedule": "linear", "warmup": 0.15,
                  "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate", "unfreeze": "auto",
                  "frozen_batch_norm": True, "stage_rate_ratio": 0.8, "head_rate_ratio": 0.05},
@@ -116,9 +125,11 @@ THUMBNAILS: dict[str, dict[str, Any]] = {
     # Section 4.2: 64,000 steps over CIFAR's 50,000 images.
     "paper": {"epochs": 164, "batch_size": 128, "schedule": "half", "colour": 0.0},
     "modern": {"batch_size": 128, "weight_decay": 2e-4},
-    "fast": {"epochs": 20, "batch_size": 128, "learning_rate": 0.04, "shift": 2},
+    # What helps on photos costs ResNet-20 a point on CIFAR.
+    "fast": {"epochs": 20, "batch_size": 128, "learning_rate": 0.04, "shift": 2, "schedule": "linear", "muon_steps": 5,
+             "average": 0.0, "structured_init": False},
     "finetune": {},
-}
+}  # fmt: skip
 
 
 def check_settings(settings: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from keras_resnet.data.feed.batches import EvaluationCrops
+from keras_resnet.images.crop import Crop, size_text
 from keras_resnet.inference.predictors import batch_size_for
 from keras_resnet.support.console import progress, say
 from keras_resnet.support.errors import Diverged, Interrupted, UserError, some
@@ -38,20 +39,12 @@ class Progress:
 
 class Supervisor(keras.callbacks.Callback):
     def __init__(
-        self,
-        job: Job,
-        phase: str,
-        learner: Learner,
-        state: dict[str, keras.Variable],
-        per_epoch: int,
-        history: list[Row],
+        self, job: Job, phase: str, learner: Learner, state: dict[str, keras.Variable], history: list[Row]
     ) -> None:
         super().__init__()
-        self.job, self.phase, self.state, self.per_epoch = job, phase, state, per_epoch
+        self.job, self.phase, self.state = job, phase, state
+        self.per_epoch = math.ceil(job.data.sizes["train"] / job.recipe.batch_size)
         self.learner, self.logits = learner, job.replicas.logits_function(learner)
-        # A test split is only watched. Nothing is ever chosen by it.
-        self.split = job.data.split_name()
-        self.crops = EvaluationCrops(job.data.splits[self.split], job.plan.crop) if self.split != "train" else None
         self.progress = Progress(list(history), seconds=history[-1]["seconds"] if history else 0.0)
         if saved := job.run.checkpoints.load(phase, list(state)):
             self._restore(saved)
@@ -78,12 +71,15 @@ class Supervisor(keras.callbacks.Callback):
         say(f"Resuming at step {self.progress.step:,} of {job.recipe.steps:,}")
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, crop: Crop) -> Iterator[None]:
+        """The steps inside take images of this `crop`, and so BatchNorm suits only those."""
+
         def note(number: int, _: Any) -> None:
             if self.signal == number == signal.SIGINT:
                 raise KeyboardInterrupt  # a second Ctrl-C does not wait
             self.signal = number
 
+        self.crops = EvaluationCrops(watched, crop) if (watched := self.job.watched) else None
         in_main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
         recipe = self.job.recipe
@@ -163,9 +159,12 @@ class Supervisor(keras.callbacks.Callback):
         row |= {"loss": loss / batches, "accuracy": accuracy / batches}
         line = f"Epoch {row['epoch']}/{recipe.epochs}: loss {row['loss']:.3f}, accuracy {row['accuracy']:.1%}"
         if self.crops:
-            prefix = "val" if self.split == "validation" else "test"
+            split, count, crop = self.job.data.split_name(), len(self.crops.split), self.crops.crop
+            prefix = "val" if split == "validation" else "test"
             row[f"{prefix}_loss"], row[f"{prefix}_accuracy"] = self._validate(self.crops)
-            line += f", {self.split} accuracy {row[f'{prefix}_accuracy']:.1%}"
+            line += f", {split} accuracy {row[f'{prefix}_accuracy']:.1%}"
+            line += f" on {count:,} of the images" * (count < self.job.data.sizes[split])
+            line += f" at {size_text(crop.size)} pixels" * (crop != self.job.plan.crop)
         self._tick()
         now.history.append(row | {"seconds": round(now.seconds, 2)})
         now.sums = [0.0, 0.0, 0.0]

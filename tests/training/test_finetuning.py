@@ -56,6 +56,14 @@ def test_stages_that_do_clearly_worse_are_discarded_with_a_word(run, tmp_path):
     assert evaluate(tmp_path / "run", data).top1 == 1 and "was discarded" in (tmp_path / "run/report.html").read_text()
 
 
+def test_more_held_out_images_than_the_head_is_scored_on(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_resnet.training.finetuning._SCORED", 5)
+    data = write_classes(tmp_path / "data", 20, start=50)
+    train(data, tmp_path / "run", weights=run, unfreeze="head", validation_fraction=0.6)
+    record = read_run(tmp_path / "run")
+    assert record["results"]["validation"]["count"] == record["data"]["sizes"]["validation"] > 5
+
+
 def test_a_run_goes_on_as_the_network_that_it_is(photos, tmp_path):
     train(photos, tmp_path / "first", model="resnet8", span=1, shortcut="B", image_size=(8, 12), fit="pad", steps=1)
     shutil.move(tmp_path / "first/model.keras", tmp_path / "alone.keras")

@@ -96,7 +96,7 @@ photos, out, settings, run = sys.argv[1:]
 keras_resnet.train(photos, f"{out}/four", **json.loads(settings))
 keras_resnet.train(photos, f"{out}/tuned", weights=run, steps=3, batch_size=16, precision="float32", unfreeze="all")
 """
-    settings = SYNCHRONISED | {"steps": 3, "weights": str(run), "model": None}
+    settings = SYNCHRONISED | {"steps": 3, "weights": str(run), "model": None, "grow": 0.7}
     python(code, photos, tmp_path, json.dumps(settings), run, KERAS_BACKEND="jax", JAX_NUM_CPU_DEVICES="4")
     train(photos, tmp_path / "one", **settings)
     train(photos, tmp_path / "tuned alone", weights=run, steps=3, batch_size=16, precision="float32", unfreeze="all")
@@ -110,7 +110,7 @@ keras_resnet.train(photos, f"{out}/tuned", weights=run, steps=3, batch_size=16, 
 def test_two_workers_survive_the_loss_of_one(photos, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
-    settings = SYNCHRONISED | {"steps": 24, "learning_rate": 0.001}
+    settings = SYNCHRONISED | {"steps": 24, "learning_rate": 0.001, "grow": 0.5}
 
     def worker(index):
         return start(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -58,6 +60,21 @@ def test_defaults_follow_the_images():
     assert thumbnails.epochs > photos.epochs > resolve(100_000, side=400, **free).epochs
     assert (resolve().fit, resolve(aspect=3.0).fit) == ("centre", "stretch")
     assert resolve(classes=("turn left", "turn right")).flip == "none"
+
+
+def test_fast_follows_the_length_of_a_run():
+    photos = {"model": "resnet18d", "image_size": 128, "side": 224}
+    short, long = (resolve(9000, epochs=epochs, **photos) for epochs in (5, 30))
+    assert short.min_area > long.min_area and short.grow > 0
+    assert resolve(9000, epochs=5, min_area=0.2, grow=0, **photos) == replace(short, min_area=0.2, grow=0)
+    whole = resolve(200, **photos), resolve(), resolve(**photos | {"model": "vgg16"}), resolve(recipe="paper", **photos)
+    assert [recipe.grow for recipe in whole] == [0] * 4
+
+
+def test_the_trapezoid_rises_stays_and_falls():
+    schedule = Schedule(Recipe(schedule="trapezoid", steps=1100, warmup=0.0909, learning_rate=1))
+    rates = [float(schedule(np.array(step))) for step in (50, 100, 500, 800, 1100)]
+    np.testing.assert_allclose(rates, [0.5, 1, 1, 0.5, 0], atol=0.01)
 
 
 @given(
@@ -130,23 +147,24 @@ def test_orthogonalized_is_near_the_polar_factor(shape, dtype):
         np.testing.assert_allclose(left.T @ found @ right.T, np.eye(16), atol=0.35)
 
 
-@given(st.sampled_from([(27, 16), (64, 64), (32, 144)]), st.floats(0, 8), st.integers(0, 99))
-def test_orthogonalized_takes_five_steps_on_each_singular_value_however_small(shape, falling, seed):
+@given(st.sampled_from([(27, 16), (64, 64), (32, 144)]), st.floats(0, 8), st.integers(0, 99), st.integers(3, 5))
+def test_orthogonalized_takes_its_steps_on_each_singular_value_however_small(shape, falling, seed, steps):
     left, _, right = np.linalg.svd(np.random.default_rng(seed).normal(size=shape), full_matrices=False)
     values = np.arange(1.0, min(shape) + 1) ** -falling
     matrices, values = (left * values @ right)[None].astype(np.float32), values / np.linalg.norm(values)
-    for _ in range(5):
+    for _ in range(steps):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
-    np.testing.assert_allclose(orthogonalized(matrices)[0], left * values @ right, atol=1e-3)
-    assert np.linalg.norm(orthogonalized(matrices, "bfloat16")[0], 2) < 1.3
+    np.testing.assert_allclose(orthogonalized(matrices, steps=steps)[0], left * values @ right, atol=1e-3)
+    assert np.linalg.norm(orthogonalized(matrices, "bfloat16", steps)[0], 2) < 1.3
 
 
+@pytest.mark.parametrize("steps", [4, 5])
 @pytest.mark.parametrize("shape", [(27, 16), (144, 32)])
-def test_rounding_in_bfloat16_never_blows_a_direction_up(shape):
+def test_rounding_in_bfloat16_never_blows_a_direction_up(shape, steps):
     random = np.random.default_rng(0)
     left, _, right = np.linalg.svd(random.normal(size=(2000, *shape)), full_matrices=False)
     values = np.arange(1.0, shape[1] + 1) ** -random.uniform(0, 4, (2000, 1, 1))
-    found = orthogonalized((left * values @ right).astype(np.float32), "bfloat16")
+    found = orthogonalized((left * values @ right).astype(np.float32), "bfloat16", steps)
     assert np.linalg.norm(found, 2, (1, 2)).max() < 1.25  # the polynomial's peak is 1.2
 
 

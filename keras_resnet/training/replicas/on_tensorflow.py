@@ -142,7 +142,7 @@ class TensorFlowReplicas(Replicas):
     def logits_function(self, learner: Learner) -> Callable[[np.ndarray], np.ndarray]:
         local = self.count // self.workers
 
-        @tf.function(autograph=False, reduce_retracing=True)
+        @tf.function(autograph=False)
         def run(images: Any) -> Any:
             return self.strategy.experimental_local_results(self.strategy.run(lambda x: learner.call(x), (images,)))
 
