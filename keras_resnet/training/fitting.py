@@ -72,6 +72,8 @@ def _fit(network: keras.Model, job: Job, phase: str, history: list[Row], first_l
                     shuffle=False,
                     verbose=0,
                 )
+            if stop < recipe.steps:
+                gc.collect()  # of the images that these batches kept decoded
     optimizer.adopt_average()
     if working is not network:
         network.set_weights(working.get_weights())
