@@ -64,7 +64,7 @@ def _fit(network: keras.Model, job: Job, phase: str, history: list[Row], first_l
     supervisor = Supervisor(job, phase, learner, _named(working, optimizer, scaled), history)
     for stop, crop in legs(job.plan.crop, recipe.steps, recipe.grow):
         if (start := supervisor.progress.step) < stop:
-            with supervisor.watching(crop), replicas.fitting():
+            with supervisor.watching(stop, crop), replicas.fitting():
                 learner.fit(
                     replicas.feed(job.batches(recipe, True, crop), start, stop, recipe.accumulate),
                     steps_per_epoch=(stop - start) * recipe.accumulate,

@@ -71,8 +71,8 @@ class Supervisor(keras.callbacks.Callback):
         say(f"Resuming at step {self.progress.step:,} of {job.recipe.steps:,}")
 
     @contextmanager
-    def watching(self, crop: Crop) -> Iterator[None]:
-        """The steps inside take images of this `crop`, and so BatchNorm suits only those."""
+    def watching(self, stop: int, crop: Crop) -> Iterator[None]:
+        """The steps up to `stop` take images of this `crop`, and so BatchNorm suits only those."""
 
         def note(number: int, _: Any) -> None:
             if self.signal == number == signal.SIGINT:
@@ -83,13 +83,17 @@ class Supervisor(keras.callbacks.Callback):
         in_main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
         recipe = self.job.recipe
-        done, total = (steps * recipe.batch_size for steps in (self.progress.step, recipe.steps))
+        done, total = (steps * recipe.batch_size for steps in (self.progress.step, stop))
+        title = "Training" + self._size_note(crop)
         try:
-            with progress("Training", total, initial=done, disable=not self.job.replicas.is_chief) as self.bar:
+            with progress(title, total, initial=done, disable=not self.job.replicas.is_chief) as self.bar:
                 yield
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+    def _size_note(self, crop: Crop) -> str:
+        return "" if crop == self.job.plan.crop else f" at {size_text(crop.size)} pixels"
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         job, now = self.job, self.progress
@@ -164,7 +168,7 @@ class Supervisor(keras.callbacks.Callback):
             row[f"{prefix}_loss"], row[f"{prefix}_accuracy"] = self._validate(self.crops)
             line += f", {split} accuracy {row[f'{prefix}_accuracy']:.1%}"
             line += f" on {count:,} of the images" * (count < self.job.data.sizes[split])
-            line += f" at {size_text(crop.size)} pixels" * (crop != self.job.plan.crop)
+            line += self._size_note(crop)
         self._tick()
         now.history.append(row | {"seconds": round(now.seconds, 2)})
         now.sums = [0.0, 0.0, 0.0]
