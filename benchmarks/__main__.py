@@ -16,7 +16,7 @@ from benchmarks.harness import Bench, Results
 PEER_PACKAGES = ("torch", "timm", "fastai", "cleanlab", "openvino", "ai-edge-quantizer")
 _MODULES = {
     "training": "fit first_step fit_shapes train cifar_steps transfer time_to_accuracy",
-    "from_scratch": "imagenette recipes",
+    "from_scratch": "imagenette_time imagenette recipes",
     "finetuning": "fine_tune accuracy tiles other_data",
     "trust": "estimates grouped_estimates audit unfamiliar tags",
     "data": "large_photos stored_size prepare_scale reading_costs",

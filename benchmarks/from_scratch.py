@@ -1,11 +1,16 @@
 """Imagenette without pretrained weights."""
 
+import os
+import shutil
 import statistics
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import keras_resnet
-from benchmarks.harness import CLI, Bench, Results, run_command
+from benchmarks.harness import CLI, Bench, Command, Results, run_command
 
+EARLIER = "5d97544"  # version 1.0.1
 LEADERBOARD = ("--model=resnet18d", "--image-size=128")
 SMALL = ("--model=resnet10", "--image-size=80", "--epochs=20", "--validation-fraction=0.15")
 RECIPES = {
@@ -16,26 +21,67 @@ RECIPES = {
 }
 
 
-def _run(bench: Bench, name: str, source: Path, *flags: str) -> Results:
-    """A finished run is read, and an unfinished one resumed."""
-    run_command((*CLI, "train", "--data", source, "--out", bench.kept / name, "--weights=none", *flags))
-    record = keras_resnet.read_run(bench.kept / name)
+def _figures(folder: Path) -> Results:
+    record = keras_resnet.read_run(folder)
     scored = record["results"]["validation"]
     return {
         "top1": scored["top1"],
         "images": scored["count"],
+        "version": record["environment"]["keras_resnet"],
         "precision": record["recipe"]["precision"],
         "losses": [row["loss"] for row in record["history"]],
         "validation_accuracies": [row["val_accuracy"] for row in record["history"]],
     }
 
 
+def _training(source: Path, out: Path, *flags: str) -> Command:
+    return "train", "--data", source, "--out", out, "--weights=none", *flags
+
+
+def _run(bench: Bench, name: str, source: Path, *flags: str) -> Results:
+    """A finished run is read, and an unfinished one resumed."""
+    run_command((*CLI, *_training(source, bench.kept / name, *flags)))
+    return _figures(bench.kept / name)
+
+
+def _for_leaderboard(bench: Bench, epochs: int, seed: int) -> Results:
+    flags = *LEADERBOARD, f"--epochs={epochs}", f"--seed={seed}"
+    return _run(bench, f"imagenette-epochs{epochs}-seed{seed}", bench.data / "imagenette", *flags)
+
+
 def imagenette(bench: Bench) -> Results:
-    """Five epochs under the leaderboard's rules, with a seed for each round."""
-    source, runs = bench.data / "imagenette", []
-    for seed in range(bench.rounds):
-        runs.append(_run(bench, f"imagenette-epochs5-seed{seed}", source, *LEADERBOARD, "--epochs=5", f"--seed={seed}"))
-    return {"mean": statistics.mean(run["top1"] for run in runs), "seeds": runs}
+    """Under the leaderboard's rules: five epochs with a seed for each round, and eight epochs once."""
+    runs = [_for_leaderboard(bench, 5, seed) for seed in range(bench.rounds)]
+    return {"mean": statistics.mean(run["top1"] for run in runs), "seeds": runs, "eight": _for_leaderboard(bench, 8, 0)}
+
+
+def imagenette_time(bench: Bench) -> Results:
+    """Five epochs beside version 1.0.1, which is taken from git and given oneDNN, both from an empty cache.
+
+    A machine's speed drifts in so long a run, so the two start at once, each on half of the cores.
+    """
+    repository, earlier = Path(__file__).parents[1], bench.work / "earlier.tar"
+    run_command(("git", "-C", repository, "archive", f"--output={earlier}", EARLIER, "keras_resnet"))
+    shutil.unpack_archive(earlier, earlier.with_suffix(""), filter="data")
+    cores = sorted(os.sched_getaffinity(0))
+    half = len(cores) // 2
+
+    def timed(name: str, code: Path, own: list[int]) -> Results:
+        pinned = "taskset", "--cpu-list", ",".join(map(str, own)), sys.executable, "-P", "-m", "keras_resnet"
+        training = _training(bench.data / "imagenette", bench.work / name, *LEADERBOARD, "--epochs=5")
+        cache = str(bench.work / f"{name}-cache")
+        run = run_command(
+            (*pinned, *training), PYTHONPATH=str(code), KERAS_RESNET_CACHE=cache, TF_ENABLE_ONEDNN_OPTS="1"
+        )
+        return {"seconds": run["seconds"], **_figures(bench.work / name)}
+
+    with ThreadPoolExecutor() as pool:
+        runs = {
+            "1.0.1": pool.submit(timed, "1.0.1", earlier.with_suffix(""), cores[:half]),
+            "ours": pool.submit(timed, "ours", repository, cores[-half:]),
+        }
+    shutil.copytree(bench.work / "ours", bench.kept / "imagenette-epochs5-seed0", dirs_exist_ok=True)
+    return {name: run.result() for name, run in runs.items()}
 
 
 def recipes(bench: Bench) -> Results:

@@ -54,6 +54,16 @@ def best_precision() -> tuple[str, str]:
     return "mixed_bfloat16", f"the CPU has {min(features)}"
 
 
+def has_accelerator() -> bool:
+    import keras
+
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.default_backend() != "cpu"
+    return bool(_gpus())
+
+
 def _gpus() -> list[_Gpu]:
     """Those that Keras's backend can use."""
     import keras

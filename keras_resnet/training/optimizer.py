@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_resnet.models.builder import is_stage_end
+from keras_resnet.support import hardware
 from keras_resnet.training.recipes import Recipe
 
 _CUTS = {"half": (1 / 2, 3 / 4), "thirds": (1 / 3, 2 / 3)}
@@ -38,10 +39,12 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
 def orthogonalized(matrices: Any, dtype: str = "float32", steps: int = 5) -> Any:
     """Each of `matrices` with its singular values near 1, by Newton-Schulz steps (Jordan et al., 2024).
 
-    A step multiplies by a polynomial of the Gram matrix, whose next value follows from that alone. So two steps are
-    taken on that small square, and applied at once. Each round corrects the rounding of the one before, so `dtype` may
-    be bfloat16, as it is in that work. With three steps in a round, the rounding can grow without bound.
+    A step multiplies by a polynomial of the Gram matrix, whose next value follows from that alone. So a round of steps
+    is taken on that small square, and applied at once. Each round corrects the rounding of the one before, so `dtype`
+    may be bfloat16, as it is in that work. Its rounding can grow without bound in a round of three steps, and
+    accelerators multiply float32 almost as roughly.
     """
+    in_a_round = 4 if dtype == "float32" and not hardware.has_accelerator() else 2
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = ops.cast(matrices / (_norms(matrices) + 1e-12), dtype)
     identity = ops.eye(min(matrices.shape[-2:]), dtype=dtype)
@@ -49,10 +52,10 @@ def orthogonalized(matrices: Any, dtype: str = "float32", steps: int = 5) -> Any
     def polynomial(gram: Any) -> Any:
         return 2.0315 * (gram @ gram) - 4.7750 * gram + 3.4445 * identity
 
-    for done in range(0, steps, 2):
+    for done in range(0, steps, in_a_round):
         gram = ops.swapaxes(x, -1, -2) @ x if tall else x @ ops.swapaxes(x, -1, -2)
         product = factor = polynomial(gram)
-        if done + 1 < steps:
+        for _ in range(min(in_a_round, steps - done) - 1):
             gram = factor @ gram @ factor
             factor = polynomial(gram)
             product = product @ factor

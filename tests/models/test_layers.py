@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_resnet
-from keras_resnet.models.tuned import layers
+from keras_resnet.models.tuned import layers, winograd
 from tests.helpers import python, randomize
 
 RANDOM = np.random.default_rng(0)
@@ -71,6 +71,14 @@ def test_tuned_convolution_equals_the_stock_one(channels, options, size):
 def test_so_does_one_that_is_larger_than_its_input(shape, size):
     x = RANDOM.normal(0, 1, (2, *shape, 8)).astype(np.float32)
     assert_same(keras.layers.Conv2D(8, size, padding="same"), layers.Conv2D(8, size, padding="same"), x, 1e-4, True)
+
+
+@pytest.mark.parametrize("shape", [(48, 4, 4), (16, 4, 13)])
+def test_so_does_winograds_on_a_map_of_one_tile_or_one_row_of_them(shape):
+    x = RANDOM.normal(0, 1, (*shape, 128)).astype(np.float32)
+    stock, ours = (kind(128, 3, padding="same") for kind in (keras.layers.Conv2D, layers.Conv2D))
+    assert_same(stock, ours, x, 1e-4, False)
+    assert winograd.pays(tf.constant(x), ours.kernel)
 
 
 def test_an_empty_batch_leaves_the_statistics():

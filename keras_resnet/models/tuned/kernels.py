@@ -91,15 +91,12 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
     options = {"strides": (1, *strides, 1), "padding": padding}
     # The other ways pay in float32 only, and are kept out of the graphs that get exported.
     if x.dtype == tf.float32 and None not in x.shape[1:] and _wants_gradient(kernel):
-        count, height, width, channels = x.shape
         strided, pointwise = max(strides) > 1, kernel.shape[:2] == (1, 1)
-        if channels >= 64 and (pointwise or (strided and padding == "VALID")):
+        if x.shape[3] >= 64 and (pointwise or (strided and padding == "VALID")):
             return _with_product_gradient(x, kernel, options)
         if padding == "SAME" and not strided and _is_cramped(x, kernel):
             return _with_product_gradient(tf.pad(x, _same_border(kernel)), kernel, options | {"padding": "VALID"})
-        # Winograd's transforms cost more than they save on few channels or positions.
-        large = min(kernel.shape[2:]) >= 128 and min(height, width) >= 7 and (count or 16) * height * width >= 750
-        if large and not strided and kernel.shape[:2] == (3, 3) and padding == "SAME":
+        if not strided and kernel.shape[:2] == (3, 3) and padding == "SAME" and winograd.pays(x, kernel):
             return winograd.convolution(x, kernel)
     return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
 

@@ -50,6 +50,13 @@ def _untiled(products: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.reshape(_mixed(_OUTPUT, products, -1), (-1, products.shape[-1])), rows)
 
 
+def pays(x: tf.Tensor, kernel: tf.Tensor) -> bool:
+    """The transforms cost more than they save on few channels or positions, and where tiles lie much outside the map."""
+    count, height, width, _ = x.shape
+    fills_tiles = all(side == 4 or side >= 7 for side in (height, width))
+    return bool(min(kernel.shape[2:]) >= 128 and fills_tiles and (count or 16) * height * width >= 750)
+
+
 @tf.custom_gradient
 def convolution(x: tf.Tensor, kernel: tf.Tensor) -> Any:
     """With stride 1 and "same" padding."""
