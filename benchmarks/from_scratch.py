@@ -1,5 +1,6 @@
 """Imagenette without pretrained weights."""
 
+import json
 import os
 import shutil
 import statistics
@@ -8,15 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import keras_resnet
-from benchmarks.harness import CLI, Bench, Command, Results, run_command
+from benchmarks.harness import CLI, Bench, Command, Results, json_of, run_command
+from keras_resnet.training.recipes import HEAVY_AUGMENTATION
 
 EARLIER = "5d97544"  # version 1.0.1
 LEADERBOARD = ("--model=resnet18d", "--image-size=128")
-SMALL = ("--model=resnet10", "--image-size=80", "--epochs=20", "--validation-fraction=0.15")
+_EPOCHS, _HELD_OUT = 20, 0.15
+SMALL = ("--model=resnet10", "--image-size=80", f"--epochs={_EPOCHS}", f"--validation-fraction={_HELD_OUT}")
+_HEAVY = [f"--{name.replace('_', '-')}={str(value).lower()}" for name, value in HEAVY_AUGMENTATION.items()]
 RECIPES = {
     "paper": ("--recipe=paper",),
     "modern": ("--recipe=modern",),
-    "modern-augmented": ("--recipe=modern", "--mixup=0.2", "--cutmix=1", "--trivial-augment=true", "--erasing=0.1"),
+    "modern-augmented": ("--recipe=modern", *_HEAVY),
     "fast": ("--recipe=fast",),
 }
 
@@ -87,4 +91,11 @@ def imagenette_time(bench: Bench) -> Results:
 def recipes(bench: Bench) -> Results:
     """Each recipe for 20 epochs. Defaults are chosen by it, so it holds out a part of the training split."""
     source = bench.data / "imagenette" / "train"
-    return {name: _run(bench, f"recipe-{name}", source, *SMALL, *flags) for name, flags in RECIPES.items()}
+    results = {name: _run(bench, f"recipe-{name}", source, *SMALL, *flags) for name, flags in RECIPES.items()}
+    validation = keras_resnet.open_dataset(source, validation_fraction=_HELD_OUT).split("validation")
+    (held_out := bench.work / "held-out.txt").write_text("\n".join(Path(name).name for name in validation.names))
+    for name, command in bench.peer("torchvision", "torch_modern.py", source, held_out, _EPOCHS).items():
+        if not (path := bench.kept / f"recipe-{name}.json").exists():
+            path.write_text(json.dumps(json_of(command)))
+        results[name] = json.loads(path.read_text())
+    return results

@@ -12,7 +12,6 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(__file__).parent / "scripts"
 COLOURS = {"blue": (40, 60, 200), "green": (50, 190, 60), "red": (210, 50, 40)}
 CLI = [sys.executable, "-m", "keras_resnet"]
-HEAVY_AUGMENTATION = {"mixup": 0.2, "cutmix": 1.0, "trivial_augment": True, "erasing": 0.1}
 
 
 def picture(seed=0, size=(40, 32), colour=(128, 128, 128), spread=60):

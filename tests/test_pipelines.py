@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from keras_resnet.support import hardware
 from pipelines import architecture, degradation, imagenet, shortcuts, span, why
 from tests.data.test_sources import write_ilsvrc
-from tests.helpers import write_classes
+from tests.helpers import python, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +30,15 @@ def test_degradation_and_its_resumption(conduct):
     results = conduct(degradation, "--depths=8", "--seeds=2")
     found = [(run["recipe"]["model"], run["recipe"]["seed"], run["curves"]["step"]) for run in results["runs"]]
     assert found == [("plain8", 0, [1, 2]), ("resnet8", 0, [1, 2]), ("resnet8", 1, [1, 2])]
+    assert {run["recipe"]["warmup"] for run in results["runs"]} == {0.1}
     assert conduct(degradation, "--depths=8", "--seeds=2") == results
+
+
+@pytest.mark.skipif("avx2" not in hardware._cpu_features(), reason="TensorFlow's default is kept on this CPU")
+def test_a_job_turns_onednn_on_before_tensorflow_loads():
+    code = "import os; del os.environ[sys.argv[1]]; import pipelines; print(os.environ[sys.argv[1]], *sys.modules)"
+    setting, *modules = python(code, "TF_ENABLE_ONEDNN_OPTS").split()
+    assert setting == "1" and "tensorflow" not in modules
 
 
 def test_why(conduct):

@@ -16,14 +16,13 @@ from keras_resnet.images.crop import THUMBNAIL, Crop, Size, shape_of
 from keras_resnet.models.spec import ModelSpec
 from keras_resnet.support.errors import UserError
 from keras_resnet.training import recipes
+from keras_resnet.training.lengths import for_length
 from keras_resnet.training.origins import Origin, is_checkpoint, is_stored_model, spec_of_version1
 from keras_resnet.training.recipes import Recipe
 
 Values = dict[str, Any]
 _IMAGES_PER_DEVICE = 64  # at 224 pixels, above which gradients are accumulated
 _WIDE = 1.6  # the aspect from which a centre crop loses more than a third of an image
-_REPAYS_GRAPHS = 20_000  # images in a run, from which smaller ones save more than their graphs take to build
-_REPAYS_AUGMENTATION = 50  # epochs. It costs accuracy at 20, and published runs gain by it from about 100
 _MEASURED = ("fit", "flip", "flip_vertical", "min_area")
 
 
@@ -74,9 +73,7 @@ def make_plan(settings: Values, origin: Origin, data: Summary, hardware: Hardwar
     """Its length is for about the right number of images, until `with_split` is told how many there are."""
     images = data.to_train_on(settings.get("validation_fraction", Recipe.validation_fraction))
     name, size = _recipe_name(settings, origin, images), settings.get("image_size") or _image_size(origin, data)
-    values: Values = {"recipe": name, "precision": hardware.precision, "calibrate": True, **recipes.PHOTOS[name]}
-    if max(shape_of(size)) <= THUMBNAIL:
-        values |= {"crop": "shift", **recipes.THUMBNAILS[name]}
+    values: Values = {"recipe": name, "precision": hardware.precision, "calibrate": True, **recipes.usual(name, size)}
     if origin.weights != "none" or not origin.spec.has_shortcuts:
         values.pop("zero_init", None)
     reference = {key: values[key] for key in ("learning_rate", "batch_size")}
@@ -184,31 +181,10 @@ def with_split(plan: Plan, settings: Values, train: Split) -> Plan:
 
 def with_images(plan: Plan, settings: Values, images: int) -> Plan:
     """The plan with the steps, and what depends on them, for this many training images."""
-    recipe, spec = plan.recipe, plan.spec
-    per_epoch = steps_per_epoch(images, recipe.batch_size)
-    steps = settings.get("steps") or recipe.epochs * per_epoch
-    values: Values = {"steps": steps, "epochs": math.ceil(steps / per_epoch)}
-    values |= {name: value for name, value in _by_length(plan, values).items() if name not in settings}
-    if recipe.recipe == "paper" and "warmup" not in settings:
-        # Section 4.2 warms its 110 layers up for about 400 steps, and large batches need that too. So do
-        # shallower ResNets: their sums grow with depth, and at 56 layers the full rate costs several epochs.
-        deep = spec.family == "cifar" and spec.depth > (20 if spec.has_shortcuts else 109)
-        table = recipes.THUMBNAILS if max(plan.crop.shape) <= THUMBNAIL else recipes.PHOTOS
-        large = recipe.batch_size > table["paper"]["batch_size"]
-        values["warmup"] = min(max(400, 5 * per_epoch * large) / steps, 0.2) if deep or large else 0.0
-    return replace(plan, recipe=replace(recipe, **values))
-
-
-def _by_length(plan: Plan, length: Values) -> Values:
-    """A short run has no time to overfit, and so takes less augmentation. A long `fast` one starts on small images."""
-    recipe, values = plan.recipe, dict[str, Any]()
-    if recipe.recipe == "modern" and length["epochs"] < _REPAYS_AUGMENTATION:
-        return {"mixup": 0.0, "cutmix": 0.0, "trivial_augment": False, "erasing": 0.0}
-    if recipe.recipe != "fast":
-        return {}
-    if length["epochs"] <= 4 and recipe.crop == "shift":
-        values["shift"] = 1
-    if length["epochs"] <= 10 and recipe.crop == "resized":
-        values["min_area"] = max(recipe.min_area, 0.5)
-    can_grow = recipe.weights == "none" and plan.spec.family == "imagenet" and min(plan.crop.shape) >= 2 * THUMBNAIL
-    return values | {"grow": 0.3 if can_grow and length["steps"] * recipe.batch_size >= _REPAYS_GRAPHS else 0.0}
+    per_epoch = steps_per_epoch(images, plan.recipe.batch_size)
+    steps = settings.get("steps") or plan.recipe.epochs * per_epoch
+    recipe = replace(plan.recipe, steps=steps, epochs=math.ceil(steps / per_epoch))
+    following = {
+        name: value for name, value in for_length(recipe, plan.spec, per_epoch).items() if name not in settings
+    }
+    return replace(plan, recipe=replace(recipe, **following))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from keras_resnet.data.feed.augmentation import Augmentation, setting
-from keras_resnet.images.crop import FITS, Size, as_size
+from keras_resnet.images.crop import FITS, THUMBNAIL, Size, as_size, shape_of
 from keras_resnet.support.errors import UserError, check_choice, check_range
 from keras_resnet.support.hardware import PRECISIONS
 
@@ -106,14 +106,14 @@ class Recipe(Augmentation):
 
 SETTINGS = {field.name: field for field in fields(Recipe)}
 
+HEAVY_AUGMENTATION: dict[str, Any] = {"mixup": 0.2, "cutmix": 1.0, "trivial_augment": True, "erasing": 0.1}
 # Each rate is for the batch size beside it.
 PHOTOS: dict[str, dict[str, Any]] = {
     # Section 3.4. Its cuts came "when the error plateaus", which in Figure 4 is near a third and two thirds.
     "paper": {"epochs": 120, "batch_size": 256, "learning_rate": 0.1, "weight_decay": 1e-4, "decay_all": True,
               "schedule": "thirds", "crop": "jitter", "colour": 0.1},
     "modern": {"epochs": 200, "batch_size": 256, "learning_rate": 0.1, "optimizer": "nesterov", "weight_decay": 5e-5,
-               "warmup": 0.025, "label_smoothing": 0.1, "mixup": 0.2, "cutmix": 1.0, "trivial_augment": True,
-               "erasing": 0.1, "average": 0.02, "zero_init": True},
+               "warmup": 0.025, "label_smoothing": 0.1, "average": 0.02, "zero_init": True, **HEAVY_AUGMENTATION},
     "fast": {"epochs": 30, "batch_size": 64, "learning_rate": 0.02, "optimizer": "muon", "sgd_rate_ratio": 2.5,
              "schedule": "trapezoid", "warmup": 0.05, "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate",
              "momentum": 0.8, "muon_steps": 4, "average": 0.08, "branch_scale": 0.4, "structured_init": True},
@@ -130,6 +130,11 @@ THUMBNAILS: dict[str, dict[str, Any]] = {
              "average": 0.0, "structured_init": False},
     "finetune": {},
 }  # fmt: skip
+
+
+def usual(name: str, size: Size) -> dict[str, Any]:
+    """The settings of the recipe with this name, before the data, the length and the hardware change any."""
+    return PHOTOS[name] | ({"crop": "shift", **THUMBNAILS[name]} if max(shape_of(size)) <= THUMBNAIL else {})
 
 
 def check_settings(settings: dict[str, Any]) -> None:

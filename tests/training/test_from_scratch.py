@@ -1,5 +1,7 @@
 """The first weights, and the growing images, of a run without pretrained weights."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ from hypothesis import given, strategies as st
 from sklearn.decomposition import PCA
 
 import keras_resnet
-from keras_resnet import Crop, UserError, read_run, train
+from keras_resnet import Crop, UserError, open_dataset, read_run, train
 from keras_resnet.training.growing import legs
 from keras_resnet.training.initial_weights import copying_kernel, whitening_kernel
+from keras_resnet.training.job import Job
 from keras_resnet.training.learner import Learner
 from tests.helpers import texture, weights_of
 
@@ -55,6 +58,15 @@ def test_epochs_score_a_sample_of_a_large_split_and_the_result_all_of_it(photos,
     record = read_run(tmp_path)
     assert "on 10 of the images" in capsys.readouterr().err
     assert record["results"]["validation"]["count"] == record["data"]["sizes"]["validation"] > 30
+
+
+@pytest.mark.parametrize(("sizes", "watched"), [((900, 300), 300), ((50_000, 10_000), 6250), ((10**6, 50_000), 10_000)])
+def test_that_sample_is_an_eighth_of_an_epoch_within_limits(photos, sizes, watched):
+    data = open_dataset(photos)
+    splits = {
+        name: data.split(name).subset(np.zeros(n, int)) for name, n in zip(("train", "validation"), sizes, strict=True)
+    }
+    assert len(Job(None, replace(data, splits=splits), None, None, 0, None).watched) == watched
 
 
 def patches_of(mode, side):

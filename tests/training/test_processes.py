@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from keras_resnet import read_run, train
-from tests.helpers import CLI, HEAVY_AUGMENTATION, SCRIPTS, execute, python, weights_of, write_tagged
+from keras_resnet.training.recipes import HEAVY_AUGMENTATION
+from tests.helpers import CLI, SCRIPTS, execute, python, weights_of, write_tagged
 
 KILLS = int(os.environ.get("KILLS", "2"))
 

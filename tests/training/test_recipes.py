@@ -10,7 +10,7 @@ from keras_resnet.data.summary import Summary
 from keras_resnet.training import recipes
 from keras_resnet.training.optimizer import RecipeOptimizer, Schedule, orthogonalized
 from keras_resnet.training.origins import find_origin
-from keras_resnet.training.plan import Hardware, make_plan
+from keras_resnet.training.plan import Hardware, make_plan, with_images
 
 
 def resolve(images=50_000, replicas=1, side=32, aspect=1.0, classes=("a", "b"), **settings):
@@ -78,6 +78,24 @@ def test_modern_only_crops_and_flips_in_a_short_run():
     assert {recipe.recipe for recipe in planned} == {"modern"}
     assert [recipe.goes_beyond_cropping for recipe in planned] == [True, True, True, False, False]
     assert resolve(**imagenet, epochs=20, mixup=0.4) == replace(planned[3], mixup=0.4)
+
+
+@given(
+    st.sampled_from(["paper", "modern", "fast"]),
+    st.sampled_from([32, 224]),
+    st.integers(2100, 9000),
+    st.integers(1, 70),
+)
+def test_an_estimate_of_the_images_leaves_no_trace_in_the_plan(name, size, images, epochs):
+    settings = {"model": "resnet18", "weights": "none", "recipe": name, "image_size": size, "batch_size": 512}
+    settings["steps"] = epochs * (images // 512)
+
+    def planned(estimate):
+        data = Summary(estimate, True, ("a", "b"), size, 1.0)
+        return make_plan(settings, find_origin(settings, data), data, Hardware(1, "", "float32", ""))
+
+    for estimate in (images // 3, images * 3):
+        assert with_images(planned(estimate), settings, images) == planned(images)
 
 
 def test_the_trapezoid_rises_stays_and_falls():

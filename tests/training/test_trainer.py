@@ -14,7 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import keras_resnet
 from keras_resnet import UserError, read_run, train
 from keras_resnet.support import files
-from tests.helpers import HEAVY_AUGMENTATION, cli, snapshot, texture, weights_of, write, write_classes
+from keras_resnet.training.recipes import HEAVY_AUGMENTATION
+from tests.helpers import cli, snapshot, texture, weights_of, write, write_classes
 
 TINY = {"model": "resnet8", "image_size": 24, "epochs": 5}
 
