@@ -185,13 +185,13 @@ def test_orthogonalized_takes_its_steps_on_each_singular_value_however_small(sha
     assert np.linalg.norm(orthogonalized(matrices, "bfloat16", steps)[0], 2) < 1.3
 
 
-@pytest.mark.parametrize("steps", [4, 5])
+@pytest.mark.parametrize(("dtype", "steps"), [("bfloat16", 4), ("bfloat16", 5), ("float32", 4), ("float32", 9)])
 @pytest.mark.parametrize("shape", [(27, 16), (144, 32)])
-def test_rounding_in_bfloat16_never_blows_a_direction_up(shape, steps):
+def test_rounding_never_blows_a_direction_up(shape, dtype, steps):
     random = np.random.default_rng(0)
     left, _, right = np.linalg.svd(random.normal(size=(2000, *shape)), full_matrices=False)
     values = np.arange(1.0, shape[1] + 1) ** -random.uniform(0, 4, (2000, 1, 1))
-    found = orthogonalized((left * values @ right).astype(np.float32), "bfloat16", steps)
+    found = orthogonalized((left * values @ right).astype(np.float32), dtype, steps)
     assert np.linalg.norm(found, 2, (1, 2)).max() < 1.25  # the polynomial's peak is 1.2
 
 
