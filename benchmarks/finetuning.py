@@ -1,12 +1,11 @@
 """What `train` makes of small real datasets with its defaults, and how long it takes beside fastai."""
 
-import json
 import shutil
 import statistics
 from pathlib import Path
 
 import keras_resnet
-from benchmarks.harness import CLI, Bench, Results, json_of, run_command
+from benchmarks.harness import CLI, Bench, Results, json_of, kept_json_of, run_command
 
 MODELS = {"resnet18": ("--model=resnet18",), "default": ()}
 SEEDS = (0, 1)
@@ -27,9 +26,8 @@ def _split(data: Path, name: str) -> Path:
 def scored(bench: Bench, data: Path, *flags: str) -> Results:
     """The run's own estimate, and its figures on `test`."""
     folder = run_folder(bench, data, *flags)
-    if not (path := folder / "test.json").exists():
-        path.write_text(json.dumps(json_of((*CLI, "evaluate", folder, "--data", _split(data, "test"), "--json"))))
-    return {"estimate": keras_resnet.read_run(folder)["results"]["validation"], "test": json.loads(path.read_text())}
+    test = kept_json_of((*CLI, "evaluate", folder, "--data", _split(data, "test"), "--json"), folder / "test.json")
+    return {"estimate": keras_resnet.read_run(folder)["results"]["validation"], "test": test}
 
 
 def fine_tune(bench: Bench) -> Results:

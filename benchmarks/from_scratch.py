@@ -1,15 +1,13 @@
 """Imagenette without pretrained weights."""
 
-import json
 import os
 import shutil
 import statistics
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import keras_resnet
-from benchmarks.harness import CLI, Bench, Command, Results, json_of, run_command
+from benchmarks.harness import CLI, Bench, Command, Results, kept_json_of, run_command
 from keras_resnet.training.recipes import HEAVY_AUGMENTATION
 
 EARLIER = "5d97544"  # version 1.0.1
@@ -62,7 +60,8 @@ def imagenette(bench: Bench) -> Results:
 def imagenette_time(bench: Bench) -> Results:
     """Five epochs beside version 1.0.1, which is taken from git and given oneDNN, both from an empty cache.
 
-    A machine's speed drifts in so long a run, so the two start at once, each on half of the cores.
+    A machine's speed drifts in so long a run, so the two start at once, each on half of the cores. The
+    slower one ends with the machine to itself, which can only narrow the gap.
     """
     repository, earlier = Path(__file__).parents[1], bench.work / "earlier.tar"
     run_command(("git", "-C", repository, "archive", f"--output={earlier}", EARLIER, "keras_resnet"))
@@ -71,12 +70,11 @@ def imagenette_time(bench: Bench) -> Results:
     half = len(cores) // 2
 
     def timed(name: str, code: Path, own: list[int]) -> Results:
-        pinned = "taskset", "--cpu-list", ",".join(map(str, own)), sys.executable, "-P", "-m", "keras_resnet"
+        pinned = "taskset", "--cpu-list", ",".join(map(str, own)), *CLI
         training = _training(bench.data / "imagenette", bench.work / name, *LEADERBOARD, "--epochs=5")
+        version = {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}  # not the code in the current folder
         cache = str(bench.work / f"{name}-cache")
-        run = run_command(
-            (*pinned, *training), PYTHONPATH=str(code), KERAS_RESNET_CACHE=cache, TF_ENABLE_ONEDNN_OPTS="1"
-        )
+        run = run_command((*pinned, *training), **version, KERAS_RESNET_CACHE=cache, TF_ENABLE_ONEDNN_OPTS="1")
         return {"seconds": run["seconds"], **_figures(bench.work / name)}
 
     with ThreadPoolExecutor() as pool:
@@ -95,7 +93,5 @@ def recipes(bench: Bench) -> Results:
     validation = keras_resnet.open_dataset(source, validation_fraction=_HELD_OUT).split("validation")
     (held_out := bench.work / "held-out.txt").write_text("\n".join(Path(name).name for name in validation.names))
     for name, command in bench.peer("torchvision", "torch_modern.py", source, held_out, _EPOCHS).items():
-        if not (path := bench.kept / f"recipe-{name}.json").exists():
-            path.write_text(json.dumps(json_of(command)))
-        results[name] = json.loads(path.read_text())
+        results[name] = kept_json_of(command, bench.kept / f"recipe-{name}.json")
     return results

@@ -75,6 +75,13 @@ def json_of(command: Command) -> Results:
     return dict(json.loads(run_command(command)["output"].splitlines()[-1]))
 
 
+def kept_json_of(command: Command, path: Path) -> Results:
+    """The command runs only if `path` does not have its answer yet."""
+    if not path.exists():
+        path.write_text(json.dumps(json_of(command)))
+    return dict(json.loads(path.read_text()))
+
+
 def race_commands(contenders: Mapping[str, Command], rounds: int) -> dict[str, Results]:
     """The median run of each."""
     runs = [{name: run_command(command) for name, command in contenders.items()} for _ in range(rounds)]

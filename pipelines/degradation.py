@@ -4,7 +4,7 @@ import argparse
 
 from matplotlib.figure import Figure
 
-from pipelines.study import Results, arguments, conduct, new_figure, train_all, warmed_up
+from pipelines.study import Results, arguments, conduct, new_figure, train_all
 
 KINDS = {"plain": "Plain", "resnet": "Residual"}
 
@@ -17,7 +17,7 @@ def measure(args: argparse.Namespace) -> Results:
     cases = [(kind, depth, 0) for depth in sorted(args.depths, reverse=True) for kind in KINDS]
     cases += [("resnet", min(args.depths), seed) for seed in range(1, args.seeds)]
     configurations = [{"model": model_name(kind, depth), "seed": seed} for kind, depth, seed in cases]
-    runs = train_all(args, warmed_up(args, configurations))
+    runs = train_all(args, configurations)
     return {"runs": [{"kind": kind, "depth": depth, **run} for (kind, depth, _), run in zip(cases, runs, strict=True)]}
 
 

@@ -5,7 +5,7 @@ import argparse
 from matplotlib.figure import Figure
 
 from pipelines.degradation import model_name
-from pipelines.study import Results, arguments, conduct, new_figure, train_all, warmed_up
+from pipelines.study import Results, arguments, conduct, new_figure, train_all
 
 SHORTCUTS = ("A", "B", "C", "gated")
 
@@ -14,7 +14,7 @@ def measure(args: argparse.Namespace) -> Results:
     model = model_name("resnet", args.depth)
     own = [{"model": model, "seed": seed} for seed in range(args.seeds)]  # A is the network's own shortcut
     others = [{"model": model, "seed": 0, "shortcut": kind} for kind in SHORTCUTS[1:]]
-    return {"runs": train_all(args, warmed_up(args, own + others))}
+    return {"runs": train_all(args, own + others)}
 
 
 def draw(results: Results) -> Figure:

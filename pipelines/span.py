@@ -5,7 +5,7 @@ import argparse
 from matplotlib.figure import Figure
 
 from pipelines.degradation import model_name
-from pipelines.study import Results, arguments, conduct, new_figure, train_all, warmed_up
+from pipelines.study import Results, arguments, conduct, new_figure, train_all
 
 _USUAL = 2
 
@@ -17,7 +17,7 @@ def measure(args: argparse.Namespace) -> Results:
         {"model": model_name("resnet", depth), "seed": seed} | ({} if span == _USUAL else {"span": span})
         for depth, span, seed in cases
     ]
-    runs = train_all(args, warmed_up(args, configurations))
+    runs = train_all(args, configurations)
     return {"runs": [{"depth": depth, "span": span, **run} for (depth, span, _), run in zip(cases, runs, strict=True)]}
 
 

@@ -31,22 +31,21 @@ def arguments(description: str | None, trains: bool = True) -> argparse.Argument
     return parser
 
 
+def _warmed_up(args: argparse.Namespace, settings: Settings) -> Settings:
+    """With one warm-up for all, so that a variant is not judged by how it survives its first steps."""
+    return {**settings, "warmup": min(400 / args.steps, 0.1)}
+
+
 def run_folder(args: argparse.Namespace, settings: Settings) -> Path:
     """Named by its settings, so that studies share the runs they have in common."""
-    parts = [f"{key}{value}" for key, value in sorted(settings.items()) if key != "model"]
+    parts = [f"{key}{value}" for key, value in sorted(_warmed_up(args, settings).items()) if key != "model"]
     return args.out / "runs" / "-".join([settings["model"], *parts, f"steps{args.steps}"])
-
-
-def warmed_up(args: argparse.Namespace, configurations: list[Settings]) -> list[Settings]:
-    """With one warm-up for all, so that a variant is not judged by how it survives its first steps."""
-    return [{**settings, "warmup": min(400 / args.steps, 0.1)} for settings in configurations]
 
 
 def _train(args: argparse.Namespace, settings: Settings) -> Results:
     folder = run_folder(args, settings)
-    model = keras_resnet.train(
-        args.data, folder, recipe="paper", steps=args.steps, batch_size=128, validation_fraction=0, **settings
-    )
+    shared: Settings = {"recipe": "paper", "steps": args.steps, "batch_size": 128, "validation_fraction": 0}
+    model = keras_resnet.train(args.data, folder, **shared, **_warmed_up(args, settings))
     summary = folder / "study.json"  # scoring the training split is slow, and studies share runs
     if not summary.exists():
         _write_json(summary, _summary(args, folder, model))

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 import keras_resnet
 from pipelines.degradation import KINDS, model_name
-from pipelines.study import Results, arguments, conduct, new_figure, run_folder, train_all, warmed_up
+from pipelines.study import Results, arguments, conduct, new_figure, run_folder, train_all
 
 _RATE = 1024.0
 
@@ -37,7 +37,7 @@ def responses(model: keras.Model, images: np.ndarray) -> list[float]:
 
 def measure(args: argparse.Namespace) -> Results:
     cases = [(kind, depth) for depth in args.depths for kind in KINDS]
-    configurations = warmed_up(args, [{"model": model_name(kind, depth), "seed": 0} for kind, depth in cases])
+    configurations = [{"model": model_name(kind, depth), "seed": 0} for kind, depth in cases]
     runs = train_all(args, configurations)
     split = keras_resnet.open_dataset(args.data, validation_fraction=0).split("train")
     networks = []

@@ -3,14 +3,11 @@
 A run is planned for about the right number of images, and again for the true one. So no rule reads what it sets.
 """
 
-from typing import Any
-
 from keras_resnet.images.crop import THUMBNAIL, shape_of
 from keras_resnet.models.spec import ModelSpec
 from keras_resnet.training import recipes
-from keras_resnet.training.recipes import Recipe
+from keras_resnet.training.recipes import Recipe, Values
 
-Values = dict[str, Any]
 _REPAYS_GRAPHS = 20_000  # images in a run, from which smaller ones save more than their graphs take to build
 _REPAYS_AUGMENTATION = 50  # epochs. It costs accuracy at 20, and published runs gain by it from about 100
 
@@ -45,11 +42,11 @@ def _modern_augmentation(recipe: Recipe) -> Values:
 
 def _fast_crops(recipe: Recipe) -> Values:
     """A short run has no time to overfit, and so takes milder ones."""
-    usual = recipes.usual("fast", recipe.image_size)
+    usual = recipes.usual("fast", recipe.image_size, recipe.fit)
     if recipe.crop == "shift":
         return {"shift": 1 if recipe.epochs <= 4 else usual.get("shift", Recipe.shift)}
-    if recipe.crop == "resized" and recipe.fit == "centre":  # the other fits have milder ones still
-        return {"min_area": 0.5 if recipe.epochs <= 10 else usual["min_area"]}
+    if recipe.crop == "resized":
+        return {"min_area": max(usual["min_area"], 0.5 if recipe.epochs <= 10 else 0)}
     return {}
 
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,8 @@ from keras_resnet.support.errors import UserError
 from keras_resnet.training import recipes
 from keras_resnet.training.lengths import for_length
 from keras_resnet.training.origins import Origin, is_checkpoint, is_stored_model, spec_of_version1
-from keras_resnet.training.recipes import Recipe
+from keras_resnet.training.recipes import Recipe, Values
 
-Values = dict[str, Any]
 _IMAGES_PER_DEVICE = 64  # at 224 pixels, above which gradients are accumulated
 _WIDE = 1.6  # the aspect from which a centre crop loses more than a third of an image
 _MEASURED = ("fit", "flip", "flip_vertical", "min_area")
@@ -73,14 +71,15 @@ def make_plan(settings: Values, origin: Origin, data: Summary, hardware: Hardwar
     """Its length is for about the right number of images, until `with_split` is told how many there are."""
     images = data.to_train_on(settings.get("validation_fraction", Recipe.validation_fraction))
     name, size = _recipe_name(settings, origin, images), settings.get("image_size") or _image_size(origin, data)
-    values: Values = {"recipe": name, "precision": hardware.precision, "calibrate": True, **recipes.usual(name, size)}
+    reasons = {"precision": "as asked" if "precision" in settings else hardware.reason}
+    view = _view(settings, origin, data, name, reasons)
+    values: Values = {"recipe": name, "precision": hardware.precision, "calibrate": True}
+    values |= recipes.usual(name, size, view.get("fit", "centre")) | view
     if origin.weights != "none" or not origin.spec.has_shortcuts:
         values.pop("zero_init", None)
     reference = {key: values[key] for key in ("learning_rate", "batch_size")}
     if name == "finetune":
         values |= _effort(images, size)
-    reasons = {"precision": "as asked" if "precision" in settings else hardware.reason}
-    values |= _view(settings, origin, data, name, reasons)
     values |= _batch(values, settings, images, hardware.devices, size)
     values |= _rate(values, settings, reference)
     values |= settings | {"model": origin.spec.name, "weights": origin.weights, "image_size": size}
@@ -131,8 +130,6 @@ def _view(settings: Values, origin: Origin, data: Summary, recipe: str, reasons:
         values["fit"], reasons["fit"] = origin.crop.fit, "the earlier model has it"
     elif recipe not in ("finetune", "paper") and not 1 / _WIDE < data.aspect / _aspect(settings) < _WIDE:
         values["fit"], reasons["fit"] = "stretch", "the images are so long that a centre crop would lose much of them"
-    if values.get("fit", "centre") != "centre" and recipe != "finetune":
-        values["min_area"] = 0.8
     sided = [name for name in data.class_names if re.search(r"(?<![a-z])(left|right)(?![a-z])", name.lower())]
     if len(sided) > 1 and "flip" not in settings:
         values["flip"], reasons["flip"] = "none", f"a mirror would turn {sided[0]!r} into another class"

@@ -8,6 +8,7 @@ from keras_resnet.images.crop import FITS, THUMBNAIL, Size, as_size, shape_of
 from keras_resnet.support.errors import UserError, check_choice, check_range
 from keras_resnet.support.hardware import PRECISIONS
 
+Values = dict[str, Any]
 UNFREEZE = ("auto", "head", "last", "late", "all")
 
 
@@ -106,9 +107,9 @@ class Recipe(Augmentation):
 
 SETTINGS = {field.name: field for field in fields(Recipe)}
 
-HEAVY_AUGMENTATION: dict[str, Any] = {"mixup": 0.2, "cutmix": 1.0, "trivial_augment": True, "erasing": 0.1}
+HEAVY_AUGMENTATION: Values = {"mixup": 0.2, "cutmix": 1.0, "trivial_augment": True, "erasing": 0.1}
 # Each rate is for the batch size beside it.
-PHOTOS: dict[str, dict[str, Any]] = {
+PHOTOS: dict[str, Values] = {
     # Section 3.4. Its cuts came "when the error plateaus", which in Figure 4 is near a third and two thirds.
     "paper": {"epochs": 120, "batch_size": 256, "learning_rate": 0.1, "weight_decay": 1e-4, "decay_all": True,
               "schedule": "thirds", "crop": "jitter", "colour": 0.1},
@@ -121,7 +122,7 @@ PHOTOS: dict[str, dict[str, Any]] = {
                  "label_smoothing": 0.1, "min_area": 0.35, "flip": "alternate", "unfreeze": "auto",
                  "frozen_batch_norm": True, "stage_rate_ratio": 0.8, "head_rate_ratio": 0.05},
 }  # fmt: skip
-THUMBNAILS: dict[str, dict[str, Any]] = {
+THUMBNAILS: dict[str, Values] = {
     # Section 4.2: 64,000 steps over CIFAR's 50,000 images.
     "paper": {"epochs": 164, "batch_size": 128, "schedule": "half", "colour": 0.0},
     "modern": {"batch_size": 128, "weight_decay": 2e-4},
@@ -132,12 +133,15 @@ THUMBNAILS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 
 
-def usual(name: str, size: Size) -> dict[str, Any]:
+def usual(name: str, size: Size, fit: str = "centre") -> Values:
     """The settings of the recipe with this name, before the data, the length and the hardware change any."""
-    return PHOTOS[name] | ({"crop": "shift", **THUMBNAILS[name]} if max(shape_of(size)) <= THUMBNAIL else {})
+    values = PHOTOS[name] | ({"crop": "shift", **THUMBNAILS[name]} if max(shape_of(size)) <= THUMBNAIL else {})
+    if fit != "centre" and name != "finetune":  # the network will see whole images; finetune tries what suits them
+        values["min_area"] = 0.8
+    return values
 
 
-def check_settings(settings: dict[str, Any]) -> None:
+def check_settings(settings: Values) -> None:
     """Finds mistakes before any data is read."""
     for name in settings:
         check_choice("a setting", name, SETTINGS)
@@ -147,7 +151,7 @@ def check_settings(settings: dict[str, Any]) -> None:
 
 
 # The rate, the batch that it is for, and the decay that suit each optimiser where the recipe has another.
-OPTIMIZERS: dict[str, dict[str, Any]] = {
+OPTIMIZERS: dict[str, Values] = {
     **dict.fromkeys(("sgd", "nesterov"), {"learning_rate": 0.1, "batch_size": 256, "weight_decay": 5e-5}),  # noqa: RUF024
     "muon": {"learning_rate": 0.02, "batch_size": 64, "sgd_rate_ratio": 2.5},
     "adamw": {"learning_rate": 1e-3, "batch_size": 32, "weight_decay": 0.01},

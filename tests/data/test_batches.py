@@ -164,6 +164,12 @@ def test_feeding_leaves_the_settings_of_malloc_alone(photos):
     assert "M_TRIM_THRESHOLD" not in python("import os; os.dup2(1, 2)\n" + code, TF_CPP_MIN_LOG_LEVEL="0")
 
 
+def test_batches_go_without_the_autotuner_whose_thread_can_hold_up_the_end_of_a_pass(photos):
+    data = open_dataset(photos)
+    for batches in (data.train_batches(32, 8), data.eval_batches(32, 8)):
+        assert batches.prefetch(1).options().autotune.enabled is False
+
+
 def test_alternate_flips_show_both_sides_in_two_epochs(photos):
     split = open_dataset(photos, validation_fraction=0).split("train")
     batches = TrainingBatches(split, 90, Crop(8), Augmentation(flip="alternate"), 0)

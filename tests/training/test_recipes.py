@@ -67,6 +67,7 @@ def test_fast_follows_the_length_of_a_run():
     short, long = (resolve(9000, epochs=epochs, **photos) for epochs in (5, 30))
     assert short.min_area > long.min_area and short.grow > 0
     assert resolve(9000, epochs=5, min_area=0.2, grow=0, **photos) == replace(short, min_area=0.2, grow=0)
+    assert {resolve(9000, epochs=epochs, aspect=3.0, **photos).min_area for epochs in (5, 30)} == {0.8}
     whole = resolve(200, **photos), resolve(), resolve(**photos | {"model": "vgg16"}), resolve(recipe="paper", **photos)
     assert [recipe.grow for recipe in whole] == [0] * 4
 
@@ -85,13 +86,14 @@ def test_modern_only_crops_and_flips_in_a_short_run():
     st.sampled_from([32, 224]),
     st.integers(2100, 9000),
     st.integers(1, 70),
+    st.sampled_from([1.0, 3.0]),
 )
-def test_an_estimate_of_the_images_leaves_no_trace_in_the_plan(name, size, images, epochs):
+def test_an_estimate_of_the_images_leaves_no_trace_in_the_plan(name, size, images, epochs, aspect):
     settings = {"model": "resnet18", "weights": "none", "recipe": name, "image_size": size, "batch_size": 512}
     settings["steps"] = epochs * (images // 512)
 
     def planned(estimate):
-        data = Summary(estimate, True, ("a", "b"), size, 1.0)
+        data = Summary(estimate, True, ("a", "b"), size, aspect)
         return make_plan(settings, find_origin(settings, data), data, Hardware(1, "", "float32", ""))
 
     for estimate in (images // 3, images * 3):

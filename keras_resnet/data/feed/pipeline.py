@@ -42,7 +42,7 @@ def eval_batches(split: Split, batch_size: int, crop: Crop) -> tf.data.Dataset:
         return tf.ensure_shape(pixels, (None, *crop.shape, 3)), labels
 
     rows = tf.data.Dataset.from_tensor_slices((np.arange(len(split)), split.labels)).batch(batch_size)
-    return rows.map(unconverted(load), tf.data.AUTOTUNE, deterministic=True).prefetch(2)
+    return _untuned(rows.map(unconverted(load), tf.data.AUTOTUNE, deterministic=True).prefetch(2))
 
 
 def feed(
@@ -59,7 +59,14 @@ def feed(
         images, targets = tf.numpy_function(reader.at, [position], [tf.uint8, tf.float32])
         return tf.ensure_shape(images, shape), tf.ensure_shape(targets, (shape[0], classes))
 
-    return positions.map(unconverted(take))
+    return _untuned(positions.map(unconverted(take)))
+
+
+def _untuned(data: tf.data.Dataset) -> tf.data.Dataset:
+    """The autotuner's thread can miss the call to stop, and closing an iterator then waits for up to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return data.with_options(options)
 
 
 class _Reader:
