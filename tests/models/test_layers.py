@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_resnet
-from keras_resnet.models.tuned import layers, winograd
+from keras_resnet.models.tuned import kernels, layers, winograd
 from tests.helpers import python, randomize
 
 RANDOM = np.random.default_rng(0)
@@ -79,6 +79,21 @@ def test_so_does_winograds_on_a_map_of_one_tile_or_one_row_of_them(shape):
     stock, ours = (kind(128, 3, padding="same") for kind in (keras.layers.Conv2D, layers.Conv2D))
     assert_same(stock, ours, x, 1e-4, False)
     assert winograd.pays(tf.constant(x), ours.kernel)
+
+
+@pytest.mark.parametrize(("stride", "size"), [(1, 3), (1, 1), (2, 3)])
+def test_so_does_the_convolution_that_fine_tuning_takes(stride, size):
+    x, kernel = tf.random.normal((16, 7, 9, 128)), tf.random.normal((size, size, 128, 130), stddev=0.03)
+    found = []
+    for convolution in (tf.nn.conv2d, kernels.with_fast_gradients):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = convolution(x, kernel, strides=(stride, stride), padding="SAME", dilations=(1, 1))
+            loss = tf.reduce_sum(tf.sin(y))
+        found.append([y, *tape.gradient(loss, [x, kernel])])
+    for expected, ours in zip(*found, strict=True):
+        assert np.linalg.norm(ours - expected) < 1e-5 * np.linalg.norm(expected)
+    assert winograd.pays(x, kernel) == (size == 3)
 
 
 def test_an_empty_batch_leaves_the_statistics():

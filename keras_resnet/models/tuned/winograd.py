@@ -52,6 +52,8 @@ def _untiled(products: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
 
 def pays(x: tf.Tensor, kernel: tf.Tensor) -> bool:
     """The transforms cost more than they save on few channels or positions, and where the tiles are half empty."""
+    if x.dtype != tf.float32 or kernel.shape[:2] != (3, 3):
+        return False
     count, height, width, _ = x.shape
     fills_tiles = all(side == 4 or side >= 7 for side in (height, width))
     return bool(min(kernel.shape[2:]) >= 128 and fills_tiles and (count or 16) * height * width >= 750)
