@@ -11,9 +11,11 @@ import tempfile
 from importlib import import_module, metadata
 from pathlib import Path
 
+import keras_resnet
 from benchmarks.harness import Bench, Results
 
 PEER_PACKAGES = ("torch", "timm", "fastai", "cleanlab", "openvino", "ai-edge-quantizer")
+_INSTRUCTIONS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
 _MODULES = {
     "training": "fit first_step fit_shapes train cifar_steps transfer time_to_accuracy",
     "from_scratch": "imagenette_time imagenette recipes",
@@ -31,10 +33,13 @@ BENCHMARKS = {name: module for module, names in _MODULES.items() for name in nam
 
 def environment(peers_python: str | None) -> Results:
     info = Path("/proc/cpuinfo")
-    cpu = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    described = info.read_text() if info.exists() else ""
+    cpu = re.search(r"model name\s*: (.*)", described)
     wanted = ("keras", "tensorflow", "jax", "ai-edge-litert", "onnxruntime", "pillow", "opencv-python-headless")
     found: Results = {
+        "keras_resnet": keras_resnet.__version__,
         "cpu": cpu[1] if cpu else platform.processor(),
+        "instructions": sorted(set(_INSTRUCTIONS) & set(described.split())),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
     }

@@ -11,8 +11,19 @@ import keras_resnet
 from benchmarks.harness import CLI, PEERS, Bench, Command, Results, race_trainers, run_command
 
 
+def _script(name: str, *arguments: object) -> Command:
+    """Both sides get oneDNN, which TensorFlow leaves off on older CPUs."""
+    return "env", "TF_ENABLE_ONEDNN_OPTS=1", sys.executable, PEERS / name, *arguments
+
+
 def _fit(*arguments: object) -> Command:
-    return sys.executable, PEERS / "keras_fit.py", *arguments
+    return _script("keras_fit.py", *arguments)
+
+
+def _policies() -> list[str]:
+    """bfloat16 is left out where it would be emulated. A process of its own asks, so that this one takes no GPU."""
+    code = "from keras_resnet.support.hardware import best_precision; print(best_precision()[0])"
+    return list(dict.fromkeys(["float32", run_command((sys.executable, "-c", code))["output"].strip()]))
 
 
 def fit(bench: Bench) -> Results:
@@ -21,13 +32,12 @@ def fit(bench: Bench) -> Results:
     batch, steps = (256, 20) if gpu else (32, 2)
     os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     results: Results = {"batch": batch}
-    for policy in ("mixed_bfloat16",) if gpu else ("float32", "mixed_bfloat16"):
+    for policy in ("mixed_bfloat16",) if gpu else _policies():
         contenders = {
             "ours": _fit("resnet50", policy, batch, steps),
             "keras.applications": _fit("applications", policy, batch, steps),
+            **bench.peer("torchvision", "torch_fit.py", policy, batch, steps),
         }
-        if policy != "float32":
-            contenders |= bench.peer("torchvision", "torch_fit.py", batch, steps)
         results[policy] = race_trainers(contenders, bench.rounds, start_together=gpu)
     return results
 
@@ -40,7 +50,7 @@ def first_step(bench: Bench) -> Results:
         return float(json.loads(run_command(_fit(model, policy, 32, 1))["output"])["time"]) - start
 
     models, results = {"ours": "resnet50", "keras.applications": "applications"}, {}
-    for policy in ("float32", "mixed_bfloat16"):
+    for policy in _policies():
         runs = [{name: seconds(model, policy) for name, model in models.items()} for _ in range(bench.rounds)]
         results[policy] = {name: statistics.median(run[name] for run in runs) for name in models}
     return results
@@ -66,8 +76,8 @@ def fit_shapes(bench: Bench) -> Results:
 def train(bench: Bench) -> Results:
     """ResNet-50 from scratch on a folder of JPEGs, each side with its defaults. Validation is included."""
     folder = bench.unpacked("ants-bees.tar")
-    ours = sys.executable, PEERS / "our_train.py", folder, bench.work / "train", '{"weights": "none"}'
-    return race_trainers({"ours": ours, "keras": (sys.executable, PEERS / "keras_train.py", folder)}, bench.rounds)
+    ours = _script("our_train.py", folder, bench.work / "train", '{"weights": "none"}')
+    return race_trainers({"ours": ours, "keras": _script("keras_train.py", folder)}, bench.rounds)
 
 
 def cifar_steps(bench: Bench) -> Results:
@@ -80,7 +90,7 @@ def cifar_steps(bench: Bench) -> Results:
     results = {}
     for depth in (20, 56):
         settings = json.dumps({"model": f"resnet{depth}", "recipe": "paper", "validation_fraction": 0})
-        ours = sys.executable, PEERS / "our_train.py", sample, bench.work / f"cifar{depth}", settings
+        ours = _script("our_train.py", sample, bench.work / f"cifar{depth}", settings)
         results[f"resnet{depth}"] = race_trainers(
             {"ours": ours, "keras": _fit(f"stock{depth}", "float32", 128, 10, 32, 10)}, bench.rounds
         )
@@ -107,7 +117,7 @@ def transfer(bench: Bench) -> Results:
     keras_resnet.ResNet50(include_top=False).save(body)
     return {
         "ours": _timed_run(bench, "transfer", "--data", folder, "--model=resnet50"),
-        "keras guide": _timed_peer((sys.executable, PEERS / "keras_transfer.py", body, folder)),
+        "keras guide": _timed_peer(_script("keras_transfer.py", body, folder)),
     }
 
 

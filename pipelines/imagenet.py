@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import keras_resnet
+from pipelines.ending import without_traceback
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -20,7 +21,7 @@ def main(argv: list[str] | None = None) -> None:
     settings = {name: value for name, value in vars(args).items() if name not in ("downloads", "out")}
     in_a_bucket = "://" in args.downloads  # it is read where it lies, since this machine's disk may be small
     data, run, release = args.downloads if in_a_bucket else args.out / "data", args.out / "run", args.out / "release"
-    try:
+    with without_traceback():
         if not in_a_bucket and not data.exists():
             side = (480 if args.recipe == "paper" else 320) * max(args.image_size, 224) // 224
             keras_resnet.prepare(args.downloads, data, side=side)
@@ -29,8 +30,6 @@ def main(argv: list[str] | None = None) -> None:
             keras_resnet.export(model, release, data, verify_images=1000)
         scores = {"centre": keras_resnet.read_run(run)["results"]["validation"]}
         scores["ten-crop"] = keras_resnet.evaluate(model, data, views="ten-crop").summary()
-    except (keras_resnet.UserError, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
     print(json.dumps(scores))
 
 

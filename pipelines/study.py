@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import keras_resnet
+from pipelines.ending import without_traceback
 
 FULL_SCHEDULE = 64_000
 Results = dict[str, Any]
@@ -114,14 +115,12 @@ def conduct(
 ) -> None:
     """Measures into `name`.json, and draws `name`.png from that file alone."""
     path = args.out / f"{name}.json"
-    try:
+    with without_traceback():
         if not args.draw:
             results = measure(args)
             setting = {"data": Path(args.data).name, "steps": args.steps} if "data" in args else {}
             _write_json(path, {**setting, "hardware": _hardware(), **results})
         draw(json.loads(path.read_text())).savefig(path.with_suffix(".png"), dpi=110)
-    except (keras_resnet.UserError, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
     print(path)
 
 

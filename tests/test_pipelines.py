@@ -1,10 +1,14 @@
 import json
+import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import keras_resnet
 from keras_resnet.support import hardware
+from keras_resnet.support.errors import Interrupted
 from pipelines import architecture, degradation, imagenet, shortcuts, span, why
 from tests.data.test_sources import write_ilsvrc
 from tests.helpers import python, write_classes
@@ -32,6 +36,14 @@ def test_degradation_and_its_resumption(conduct):
     assert found == [("plain8", 0, [1, 2]), ("resnet8", 0, [1, 2]), ("resnet8", 1, [1, 2])]
     assert {run["recipe"]["warmup"] for run in results["runs"]} == {0.1}
     assert conduct(degradation, "--depths=8", "--seeds=2") == results
+
+
+@pytest.mark.parametrize(("job", "words"), [(degradation, ["--data=images"]), (imagenet, ["s3://images"])])
+def test_a_job_that_is_stopped_says_so_in_one_line(job, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(keras_resnet, "train", Mock(side_effect=Interrupted("stopped and saved", signal.SIGTERM)))
+    with pytest.raises(SystemExit) as ended:
+        job.main([*words, f"--out={tmp_path}"])
+    assert (ended.value.code, capsys.readouterr().err) == (143, "stopped and saved\n")
 
 
 @pytest.mark.skipif("avx2" not in hardware._cpu_features(), reason="TensorFlow's default is kept on this CPU")
