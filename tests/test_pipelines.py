@@ -38,8 +38,9 @@ def test_degradation_and_its_resumption(conduct):
     assert conduct(degradation, "--depths=8", "--seeds=2") == results
 
 
-@pytest.mark.parametrize(("job", "words"), [(degradation, ["--data=images"]), (imagenet, ["s3://images"])])
+@pytest.mark.parametrize(("job", "words"), [(degradation, ["--data=images"]), (imagenet, ["images"])])
 def test_a_job_that_is_stopped_says_so_in_one_line(job, words, tmp_path, monkeypatch, capsys):
+    (tmp_path / "data").mkdir()  # so there is nothing to prepare
     monkeypatch.setattr(keras_resnet, "train", Mock(side_effect=Interrupted("stopped and saved", signal.SIGTERM)))
     with pytest.raises(SystemExit) as ended:
         job.main([*words, f"--out={tmp_path}"])
