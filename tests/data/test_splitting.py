@@ -1,5 +1,6 @@
 """An image has one identity, and its side of the split is chosen once."""
 
+import math
 import shutil
 
 import numpy as np
@@ -8,8 +9,9 @@ from hypothesis import given, settings, strategies as st
 from PIL import Image, ImageEnhance
 
 from keras_resnet import open_dataset, prepare
+from keras_resnet.data.store import near_copies
 from keras_resnet.images.identity import ImageSet
-from tests.helpers import encode, labels_of, texture, write, write_tagged
+from tests.helpers import encode, labels_of, python, texture, write, write_tagged
 
 
 def sides_of(data):
@@ -82,6 +84,28 @@ def test_near_copies_stay_on_one_side_and_others_stay_apart(tmp_path):
     data = open_dataset(tmp_path, validation_fraction=0.5)
     assert all(len(splits) == 1 for splits in sides_of(data).values())
     assert sum(len(set(split.groups)) for split in data.splits.values()) == 40
+
+
+def test_each_of_many_links_has_the_score_of_its_own_pair():
+    sketches = b"".join(near_copies.sketch_of(change(texture(i))) for i in range(60) for change in NEAR)
+    sketches = np.frombuffer(sketches, np.uint8).reshape(-1, near_copies.SKETCH_BYTES)
+
+    def links_among(some):
+        return near_copies.find_links(near_copies.outlines(some), np.ones(len(some), bool), some.__getitem__)
+
+    links = links_among(sketches)
+    assert len(links) == 60 * math.comb(len(NEAR), 2)
+    for a, b, score in links[::7].tolist():
+        assert links_among(sketches[[a, b]])["score"] == pytest.approx([score], abs=1e-4)
+
+
+def test_another_cpu_finds_the_same_outlines():
+    code = """
+import zlib, numpy as np
+from keras_resnet.data.store.near_copies import outlines
+print(zlib.crc32(outlines(np.random.default_rng(0).integers(0, 256, (8000, 1024), np.uint8))))
+"""
+    assert python(code) == python(code, OPENBLAS_CORETYPE="Nehalem")  # whose kernels round otherwise, without FMA
 
 
 def test_images_that_all_look_alike_are_not_lumped_together(tmp_path):

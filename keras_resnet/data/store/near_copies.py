@@ -4,13 +4,14 @@ Each image has a small grey sketch. A much smaller outline of it finds a few lik
 linearly. Their sketches are then compared in detail, under small shifts and zooms.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
 from PIL import Image
 
 from keras_resnet.images.levels import extremes, is_deep
+from keras_resnet.support.parallel import ordered_map
 
 SIDE = 32
 SKETCH_BYTES = SIDE * SIDE
@@ -18,12 +19,15 @@ OUTLINE = 63  # the lowest 8x8 frequencies, without the mean
 LINK = np.dtype([("a", "<u4"), ("b", "<u4"), ("score", "<f4")])
 
 _PARTNERS = 6
-_OUTLINE_ALIKE = 0.65
+_OUTLINE_ALIKE = 0.65 * 127**2
 _LEAF = 1024  # outlines that are all compared with each other
 _TREES = 3
 _SHIFT = 3
 _CHANCE = 0.13  # the deviation of the correlations between two unrelated photos, at most
 _ZOOMS = (0.93, 1.0, 1.075)
+_AT_ONCE = 128  # pairs
+
+Reader = Callable[[np.ndarray], np.ndarray]  # gives the sketches of images by their numbers, in any thread
 
 
 def sketch_of(image: Image.Image) -> bytes:
@@ -43,10 +47,8 @@ def _gaussian(deviation: float, zoom: float = 1.0) -> np.ndarray:
 
 
 def _both_ways(matrix: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """`matrix @ maps @ matrix.T`, in two large products."""
-    for _ in range(2):
-        maps = (maps.reshape(-1, maps.shape[-1]) @ matrix.T).reshape(len(maps), -1, len(matrix)).swapaxes(1, 2)
-    return maps
+    """A small product for each map. For one large one BLAS would start threads, which fight those of other workers."""
+    return np.asarray(matrix @ maps @ matrix.T)
 
 
 def _logs(sketches: np.ndarray) -> np.ndarray:
@@ -74,10 +76,13 @@ def _blurs(zoom: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def outlines(sketches: np.ndarray) -> np.ndarray:
-    """int8 `[count, OUTLINE]`, of about the length 127."""
-    waves = np.cos(np.pi * np.arange(8)[:, None] * (np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
+    """int8 `[count, OUTLINE]`, of about the length 127.
+
+    In float32 a few would round another way on another CPU, and one such change moves dozens of images between splits.
+    """
+    waves = np.cos(np.pi * np.arange(8)[:, None] * (np.arange(SIDE) + 0.5) / SIDE)
     waves[0] /= 2**0.5
-    texture = _texture(_logs(sketches), *_OUTLINE_BLURS)
+    texture = _texture(_logs(sketches.astype(np.float64)), *_OUTLINE_BLURS)
     return (127 * _unit(_both_ways(waves, texture).reshape(len(sketches), -1)[:, 1:])).round().astype(np.int8)
 
 
@@ -100,10 +105,10 @@ def _likely_pairs(outline: np.ndarray, is_new: np.ndarray) -> np.ndarray:
         leaves = (leaf for _ in range(_TREES) for leaf in _leaves(outline, everyone, random))
     pairs = [np.zeros((0, 2), np.int64)]
     for leaf in leaves:
-        others, asking = outline[leaf].astype(np.float32) / 127, np.flatnonzero(is_new[leaf])
+        others, asking = outline[leaf].astype(np.float32), np.flatnonzero(is_new[leaf])
         step = max(_LEAF**2 // len(leaf), 1)
         for part in (asking[i : i + step] for i in range(0, len(asking), step)):
-            alike = others[part] @ others.T
+            alike = others[part] @ others.T  # exact, since these are small whole numbers
             alike[np.arange(len(part)), part] = 0
             ones, partners = np.nonzero(alike >= _OUTLINE_ALIKE)
             order = np.lexsort((-alike[ones, partners], ones))
@@ -112,25 +117,27 @@ def _likely_pairs(outline: np.ndarray, is_new: np.ndarray) -> np.ndarray:
     return np.unique(np.sort(np.concatenate(pairs), 1), axis=0)
 
 
-def _scores(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The best correlation of each pair of sketches."""
+def _scores(read: Reader, pairs: np.ndarray) -> np.ndarray:
+    """The best correlation of each pair of sketches. An image is in several pairs, and is transformed once."""
 
-    def spectrum(sketches: np.ndarray, zoom: float) -> np.ndarray:
-        return np.asarray(np.fft.rfft2(_unit(_texture(_logs(sketches), *_blurs(zoom)))))
+    def spectra(numbers: np.ndarray, zooms: Sequence[float]) -> np.ndarray:
+        distinct, places = np.unique(numbers, return_inverse=True)
+        logs = _logs(read(distinct))
+        return np.fft.rfft2(np.stack([_unit(_texture(logs, *_blurs(zoom))) for zoom in zooms], 1))[places]
 
-    fixed, near = spectrum(others, 1.0).conj(), np.arange(-_SHIFT, _SHIFT + 1)
-    shifted = np.stack([np.fft.irfft2(spectrum(ones, zoom) * fixed) for zoom in _ZOOMS], 1)
-    best = shifted[:, :, near][..., near].max((1, 2, 3)).clip(0, 0.9999)
+    shifted = np.fft.irfft2(spectra(pairs[:, 0], _ZOOMS) * spectra(pairs[:, 1], [1.0]).conj())
+    near = np.arange(-_SHIFT, _SHIFT + 1)
+    best = shifted[:, :, near[:, None], near].max((1, 2, 3)).clip(0, 0.9999)
     # Smooth or striped images have few ways to differ, and correlate by chance. How much shows over all shifts.
     return np.asarray(np.tanh(np.arctanh(best) * _CHANCE / np.maximum(shifted.std((1, 2, 3)), _CHANCE)))
 
 
-def find_links(outline: np.ndarray, is_new: np.ndarray, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A `LINK` for each likely partner of each new image. `read` gives the sketches of images by their numbers."""
+def find_links(outline: np.ndarray, is_new: np.ndarray, read: Reader) -> np.ndarray:
+    """A `LINK` for each likely partner of each new image."""
     pairs = _likely_pairs(outline, is_new)
     links = np.zeros(len(pairs), LINK)
     links["a"], links["b"] = pairs.T
-    for start in range(0, len(links), 256):
-        part = links[start : start + 256]
-        part["score"] = _scores(read(part["a"]), read(part["b"]))
+    parts = [slice(start, start + _AT_ONCE) for start in range(0, len(pairs), _AT_ONCE)]
+    for part, scores in zip(parts, ordered_map(lambda part: _scores(read, pairs[part]), parts), strict=True):
+        links["score"][part] = scores
     return links
