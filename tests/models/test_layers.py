@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import keras
 import numpy as np
 import pytest
@@ -73,16 +75,23 @@ def test_so_does_one_that_is_larger_than_its_input(shape, size):
     assert_same(keras.layers.Conv2D(8, size, padding="same"), layers.Conv2D(8, size, padding="same"), x, 1e-4, True)
 
 
+@pytest.fixture
+def winograds(monkeypatch):
+    """Counts the calls of Winograd's convolution."""
+    monkeypatch.setattr(winograd, "convolution", spy := Mock(wraps=winograd.convolution))
+    return spy
+
+
 @pytest.mark.parametrize("shape", [(48, 4, 4), (16, 4, 13)])
-def test_so_does_winograds_on_a_map_of_one_tile_or_one_row_of_them(shape):
+def test_so_does_winograds_on_a_map_of_one_tile_or_one_row_of_them(shape, winograds):
     x = RANDOM.normal(0, 1, (*shape, 128)).astype(np.float32)
     stock, ours = (kind(128, 3, padding="same") for kind in (keras.layers.Conv2D, layers.Conv2D))
     assert_same(stock, ours, x, 1e-4, False)
-    assert winograd.pays(tf.constant(x), ours.kernel)
+    assert winograds.called
 
 
 @pytest.mark.parametrize(("stride", "size"), [(1, 3), (1, 1), (2, 3)])
-def test_so_does_the_convolution_that_fine_tuning_takes(stride, size):
+def test_so_does_the_convolution_that_fine_tuning_takes(stride, size, winograds):
     x, kernel = tf.random.normal((16, 7, 9, 128)), tf.random.normal((size, size, 128, 130), stddev=0.03)
     found = []
     for convolution in (tf.nn.conv2d, kernels.with_fast_gradients):
@@ -93,7 +102,7 @@ def test_so_does_the_convolution_that_fine_tuning_takes(stride, size):
         found.append([y, *tape.gradient(loss, [x, kernel])])
     for expected, ours in zip(*found, strict=True):
         assert np.linalg.norm(ours - expected) < 1e-5 * np.linalg.norm(expected)
-    assert winograd.pays(x, kernel) == (size == 3)
+    assert winograds.called == ((stride, size) == (1, 3))
 
 
 def test_an_empty_batch_leaves_the_statistics():

@@ -96,7 +96,7 @@ def _dense(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding: str, dilatio
             return _with_product_gradient(x, kernel, options)
         if padding == "SAME" and not strided and _is_cramped(x, kernel):
             return _with_product_gradient(tf.pad(x, _same_border(kernel)), kernel, options | {"padding": "VALID"})
-        if padding == "SAME" and not strided and winograd.pays(x, kernel):
+        if winograd.pays(x, kernel, strides, padding):
             return winograd.convolution(x, kernel)
     return tf.raw_ops.Conv2D(input=x, filter=kernel, **options)
 
@@ -157,7 +157,7 @@ def with_fast_gradients(x: tf.Tensor, kernel: tf.Tensor, strides: Pair, padding:
     uneven = same and any(n % 2 == 0 or (n > 1 and stride > 1) for n, stride in zip(size, strides, strict=True))
     if uneven or max(dilations) > 1 or tf.config.get_visible_devices("GPU") or not _wants_gradient(kernel):
         return plain(x, kernel, padding=padding)
-    if same and max(strides) == 1 and winograd.pays(x, kernel):
+    if winograd.pays(x, kernel, strides, padding):
         return winograd.convolution(x, kernel)
     border = _same_border(kernel) if same else padding
 

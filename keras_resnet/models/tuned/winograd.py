@@ -50,9 +50,9 @@ def _untiled(products: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.reshape(_mixed(_OUTPUT, products, -1), (-1, products.shape[-1])), rows)
 
 
-def pays(x: tf.Tensor, kernel: tf.Tensor) -> bool:
+def pays(x: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int], padding: Any) -> bool:
     """The transforms cost more than they save on few channels or positions, and where the tiles are half empty."""
-    if x.dtype != tf.float32 or kernel.shape[:2] != (3, 3):
+    if x.dtype != tf.float32 or kernel.shape[:2] != (3, 3) or max(strides) > 1 or padding != "SAME":
         return False
     count, height, width, _ = x.shape
     fills_tiles = all(side == 4 or side >= 7 for side in (height, width))
