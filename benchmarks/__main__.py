@@ -13,6 +13,7 @@ from pathlib import Path
 
 import keras_resnet
 from benchmarks.harness import Bench, Results
+from keras_resnet.support import hardware
 
 PEER_PACKAGES = ("torch", "timm", "fastai", "cleanlab", "openvino", "ai-edge-quantizer")
 _INSTRUCTIONS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
@@ -33,13 +34,12 @@ BENCHMARKS = {name: module for module, names in _MODULES.items() for name in nam
 
 def environment(peers_python: str | None) -> Results:
     info = Path("/proc/cpuinfo")
-    described = info.read_text() if info.exists() else ""
-    cpu = re.search(r"model name\s*: (.*)", described)
+    cpu = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     wanted = ("keras", "tensorflow", "jax", "ai-edge-litert", "onnxruntime", "pillow", "opencv-python-headless")
     found: Results = {
         "keras_resnet": keras_resnet.__version__,
         "cpu": cpu[1] if cpu else platform.processor(),
-        "instructions": sorted(set(_INSTRUCTIONS) & set(described.split())),
+        "instructions": sorted(hardware.cpu_features() & set(_INSTRUCTIONS)),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
     }

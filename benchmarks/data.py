@@ -11,6 +11,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
 import keras_resnet
@@ -37,11 +38,29 @@ def large_photos(bench: Bench) -> Results:
     data = keras_resnet.prepare(folder, bench.work / "prepared-photos", validation_fraction=0)
     preparing = time.perf_counter() - start
     stock = keras.utils.image_dataset_from_directory(folder, image_size=(224, 224), verbose=False)
+    start = time.perf_counter()
+    cached = _cached_crops(folder)
+    caching = time.perf_counter() - start
     contenders: dict[str, Callable[[], float]] = {
         "ours": lambda: steady_rate(lambda: data.train_batches(32)),
         "image_dataset_from_directory": lambda: steady_rate(lambda: stock, 192),
+        "the same, cached": lambda: steady_rate(lambda: cached),
     }
-    return {"seconds_to_prepare": preparing, "images_per_second": medians(contenders, bench.rounds)}
+    rates = medians(contenders, bench.rounds)
+    return {"seconds_to_prepare": preparing, "seconds_to_cache": caching, "images_per_second": rates}
+
+
+def _cached_crops(folder: Path) -> tf.data.Dataset:
+    """Stock Keras at its best: small copies that stay in memory, and random crops of one size with a flip."""
+
+    def crop(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.image.random_flip_left_right(tf.image.random_crop(image, (224, 224, 3))), label
+
+    photos = keras.utils.image_dataset_from_directory(folder, image_size=(256, 256), batch_size=None, verbose=False)
+    cached = photos.map(lambda image, label: (tf.cast(image, tf.uint8), label)).cache()
+    for _ in cached:
+        pass
+    return cached.shuffle(96).map(crop, tf.data.AUTOTUNE).batch(32).prefetch(tf.data.AUTOTUNE)
 
 
 def stored_size(bench: Bench) -> Results:

@@ -47,7 +47,7 @@ def test_a_job_that_is_stopped_says_so_in_one_line(job, words, tmp_path, monkeyp
     assert (ended.value.code, capsys.readouterr().err) == (143, "stopped and saved\n")
 
 
-@pytest.mark.skipif("avx2" not in hardware._cpu_features(), reason="TensorFlow's default is kept on this CPU")
+@pytest.mark.skipif("avx2" not in hardware.cpu_features(), reason="TensorFlow's default is kept on this CPU")
 def test_a_job_turns_onednn_on_before_tensorflow_loads():
     code = "import os; del os.environ[sys.argv[1]]; import pipelines; print(os.environ[sys.argv[1]], *sys.modules)"
     setting, *modules = python(code, "TF_ENABLE_ONEDNN_OPTS").split()

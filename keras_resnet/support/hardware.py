@@ -18,7 +18,7 @@ class _Gpu(NamedTuple):
 
 
 @cache
-def _cpu_features() -> frozenset[str]:
+def cpu_features() -> frozenset[str]:
     info = Path("/proc/cpuinfo")
     return frozenset(info.read_text().split() if info.exists() else ())
 
@@ -28,13 +28,13 @@ def prefer_onednn() -> None:
 
     It is for processes that are ours alone, since other code does not know of `one_image_is_slow`.
     """
-    if "avx2" in _cpu_features():
+    if "avx2" in cpu_features():
         os.environ.setdefault(_ONEDNN, "1")
 
 
 def one_image_is_slow() -> bool:
     """Without AVX-512, oneDNN convolves a batch of one in its reference code: 20 seconds for ResNet-18."""
-    features = _cpu_features()
+    features = cpu_features()
     is_on = os.environ.get(_ONEDNN, "1" if "avx_vnni" in features else "0") not in ("0", "false")
     return is_on and "avx2" in features and "avx512f" not in features
 
@@ -46,7 +46,7 @@ def best_precision() -> tuple[str, str]:
     if capability := min((gpu.capability for gpu in _gpus()), default=None):
         precision = "mixed_bfloat16" if capability >= 8 else "mixed_float16" if capability >= 7 else "float32"
         return precision, f"the GPU has compute capability {capability}"
-    features = {"amx_bf16", "avx512_bf16"} & _cpu_features()
+    features = {"amx_bf16", "avx512_bf16"} & cpu_features()
     if not features:
         return "float32", "the CPU has no bfloat16 instructions"
     if keras.backend.backend() != "tensorflow" or os.environ.get(_ONEDNN) == "0":
