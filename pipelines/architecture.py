@@ -59,6 +59,7 @@ def measure(_: argparse.Namespace) -> Results:
         )
         if title in _DRAWN:
             graphs[title] = trace(model)
+    keras.backend.clear_session()  # or a later `train` in this process would allocate all those weights
     return {"table": table, "graphs": graphs}
 
 

@@ -2,7 +2,8 @@
 
 import json
 import math
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import keras
 
@@ -20,11 +21,24 @@ class Cost(NamedTuple):
     image_size: int
 
 
+def shapes_only(name: str, **options: Any) -> keras.Model:
+    """A model whose weights are never allocated.
+
+    Keras lists such weights for each thread, and allocates them all at that thread's next stateless call.
+    """
+
+    def build() -> keras.Model:
+        with keras.StatelessScope(initialize_variables=False):
+            return create_model(name, weights=None, **options)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(build).result()
+
+
 def cost(model: keras.Model | str) -> Cost:
     """The cost of a model with a fixed input size, or of the architecture with this name."""
     if isinstance(model, str):
-        with keras.StatelessScope(initialize_variables=False):  # shapes are enough, so nothing is allocated
-            return cost(create_model(model, weights=None))
+        return cost(shapes_only(model))
     multiply_adds = sum(
         math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
         for layer in all_layers(model)

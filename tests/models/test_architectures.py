@@ -1,16 +1,14 @@
+from unittest.mock import Mock
+
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_resnet
 from keras_resnet import UserError, cost, create_model
+from keras_resnet.models.cost import shapes_only
 from tests.helpers import python
-
-
-def shapes_only(name, **options):
-    with keras.StatelessScope(initialize_variables=False):
-        return create_model(name, weights=None, **options)
-
 
 # torchvision's counts, and those that follow from the paper's section 4.2.
 PARAMETERS = {
@@ -135,3 +133,12 @@ print(kr.evaluate(sys.argv[2], sys.argv[1]).top1)
         "(1, 7)",
         "1.0",
     ]
+
+
+def test_a_cost_leaves_no_weights_to_be_allocated_later():
+    model = create_model("resnet8", weights=None)
+    cost("resnet20")
+    creator = Mock(side_effect=lambda create, **options: create(**options))
+    with tf.variable_creator_scope(creator):
+        model.stateless_call(model.trainable_variables, model.non_trainable_variables, np.ones((1, 32, 32, 3)))
+    assert not creator.called
