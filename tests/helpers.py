@@ -101,9 +101,9 @@ def cli(*arguments, **options):
 def python(code, *arguments, without=(), **environment):
     """Runs `code` in a process in which the modules `without` cannot be imported.
 
-    Nor can those that only the tests bring, which Keras would be slow to import.
+    Nor can those that the product does not use, which Keras would be slow to import.
     """
-    without = [*without, "sklearn", *(() if environment.get("KERAS_BACKEND") == "jax" else ["jax"])]
+    without = [*without, "sklearn", "scipy.signal", *(() if environment.get("KERAS_BACKEND") == "jax" else ["jax"])]
     blocked = f"import gc, sys; gc.set_threshold(100_000); sys.modules.update(dict.fromkeys({without}))\n"
     return execute(sys.executable, "-c", blocked + code, *arguments, **environment).stdout
 

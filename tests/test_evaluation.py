@@ -20,7 +20,8 @@ from tests.helpers import COLOURS, encode, picture, python, randomize, write, wr
 
 def by_colour(class_ids=("red", "green", "blue"), size=8):
     def scorer(pixels):
-        return without_features(pixels.mean((1, 2)) / pixels.mean((1, 2)).sum(1, keepdims=True))
+        means = pixels.mean(1).mean(1)
+        return without_features(means / means.sum(1, keepdims=True))
 
     return Predictor(scorer, Description(3, class_ids, Crop(size)))
 

@@ -22,9 +22,9 @@ def start_helper(log: Path | None) -> None:
 
 
 class _Unneeded:
-    """Keras and TensorFlow import these wherever they are installed, which is a fifth of a command's start."""
+    """Keras and TensorFlow import these wherever they are installed, which is a third of a command's start."""
 
     def find_spec(self, name: str, *_: Any) -> None:
         may_be_on_jax = os.environ.get("KERAS_BACKEND", "jax") == "jax"
-        if name in ("sklearn", "matplotlib.pyplot") or (name == "jax" and not may_be_on_jax):
+        if name in ("sklearn", "matplotlib.pyplot", "scipy.signal") or (name == "jax" and not may_be_on_jax):
             raise ModuleNotFoundError(f"the command does without {name}", name=name)

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -22,9 +23,14 @@ def sides_of(data):
     return sides
 
 
+@cache
+def jpeg_of_texture(number, size):
+    return encode(texture(number, size))
+
+
 def write_textures(folder, numbers, size=(96, 72), pattern="{label}/{number}-.jpg"):
     for number in numbers:
-        write(folder / pattern.format(label="ab"[number % 2], number=number), encode(texture(number, size)))
+        write(folder / pattern.format(label="ab"[number % 2], number=number), jpeg_of_texture(number, size))
     return folder
 
 

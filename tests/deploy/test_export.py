@@ -121,7 +121,9 @@ def fitted(model, photos, scale=1.0, loss="sparse_categorical_crossentropy", epo
     images, labels = next(iter(keras_resnet.open_dataset(photos).eval_batches(81, model.input_shape[1], "train")))
     images = images.numpy() * np.float32(scale)
     model.compile(keras.optimizers.Adam(3e-3), loss)
-    model.fit(images, labels.numpy() == 2 if model.output_shape[-1] == 1 else labels, 27, epochs, verbose=0)
+    targets = labels.numpy() == 2 if model.output_shape[-1] == 1 else labels.numpy()
+    order = np.concatenate([np.random.permutation(len(images)) for _ in range(epochs)])  # an epoch is slow to start
+    model.fit(images[order], targets[order], 27, shuffle=False, verbose=0)
     return images
 
 
