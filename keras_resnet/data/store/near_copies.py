@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from keras_resnet.images.levels import extremes, is_deep
+from keras_resnet.support.console import progress
 from keras_resnet.support.parallel import ordered_map
 
 SIDE = 32
@@ -138,6 +139,8 @@ def find_links(outline: np.ndarray, is_new: np.ndarray, read: Reader) -> np.ndar
     links = np.zeros(len(pairs), LINK)
     links["a"], links["b"] = pairs.T
     parts = [slice(start, start + _AT_ONCE) for start in range(0, len(pairs), _AT_ONCE)]
-    for part, scores in zip(parts, ordered_map(lambda part: _scores(read, pairs[part]), parts), strict=True):
-        links["score"][part] = scores
+    with progress("Looking for near-copies", len(pairs), "pairs") as bar:
+        for part, scores in zip(parts, ordered_map(lambda part: _scores(read, pairs[part]), parts), strict=True):
+            links["score"][part] = scores
+            bar.update(len(scores))
     return links
