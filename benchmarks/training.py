@@ -57,7 +57,7 @@ def first_step(bench: Bench) -> Results:
 
 
 def fit_shapes(bench: Bench) -> Results:
-    """`fit` in bfloat16, at sizes that nothing was tuned on."""
+    """`fit` in the machine's best precision, at sizes that nothing was tuned on."""
     resnet, resnext = ("resnet50", "applications"), ("resnext50_32x4d", "stock:resnext50_32x4d")
     cases = {
         "batch 1": (resnet, 1, 8, 224, 1000),
@@ -65,18 +65,18 @@ def fit_shapes(bench: Bench) -> Results:
         "batch 16 at 157 px, 10,000 classes": (resnet, 16, 2, 157, 10_000),
         "ResNeXt-50, batch 8 at 128 px": (resnext, 8, 1, 128, 1000),
     }
+    policy = _policies()[-1]
     return {
-        case: race_trainers(
-            {"ours": _fit(ours, "mixed_bfloat16", *shape), "keras": _fit(stock, "mixed_bfloat16", *shape)}, bench.rounds
-        )
+        case: race_trainers({"ours": _fit(ours, policy, *shape), "keras": _fit(stock, policy, *shape)}, bench.rounds)
         for case, ((ours, stock), *shape) in cases.items()
     }
 
 
 def train(bench: Bench) -> Results:
-    """ResNet-50 from scratch on a folder of JPEGs, each side with its defaults. Validation is included."""
+    """ResNet-50 from scratch on a folder of JPEGs, with validation. Each side has its defaults, at a fixed size."""
     folder = bench.unpacked("ants-bees.tar")
-    ours = _script("our_train.py", folder, bench.work / "train", '{"weights": "none"}')
+    settings = json.dumps({"model": "resnet50", "weights": "none", "image_size": 224, "grow": 0})
+    ours = _script("our_train.py", folder, bench.work / "train", settings)
     return race_trainers({"ours": ours, "keras": _script("keras_train.py", folder)}, bench.rounds)
 
 
@@ -129,6 +129,5 @@ def time_to_accuracy(bench: Bench) -> Results:
             bench, "fast", "--data", folder, "--model=resnet20", "--steps=800", "--validation-fraction=0"
         )
     }
-    return results | {
-        name: _timed_peer(command) for name, command in bench.peer("pytorch", "torch_cifar.py", folder, 4000).items()
-    }
+    peers = bench.peer("pytorch", "torch_cifar.py", folder, 4000, _policies()[-1])
+    return results | {name: _timed_peer(command) for name, command in peers.items()}

@@ -1,4 +1,4 @@
-"""ResNet-20 by the paper's recipe in PyTorch, bfloat16, with the data in memory: torch_cifar.py FOLDER STEPS."""
+"""ResNet-20 by the paper's recipe in PyTorch, with the data in memory: torch_cifar.py FOLDER STEPS POLICY."""
 
 import json
 import sys
@@ -34,6 +34,7 @@ class Block(nn.Module):
 
 
 steps, widths = int(sys.argv[2]), [16] * 4 + [32] * 3 + [64] * 3
+precision = torch.autocast("cpu", torch.bfloat16, enabled=sys.argv[3] == "mixed_bfloat16")
 torch.manual_seed(0)
 (images, labels), (test_images, test_labels) = load("train"), load("test")
 windows = functional.pad(images, (0, 0, 4, 4, 4, 4)).unfold(1, 32, 1).unfold(2, 32, 1)
@@ -51,12 +52,12 @@ order = torch.cat([torch.randperm(len(images)) for _ in range(steps * 128 // len
 for rows in order[: steps * 128].split(128):
     batch = windows[rows, torch.randint(9, (128,)), torch.randint(9, (128,))]
     batch[:64] = batch[:64].flip(3)
-    with torch.autocast("cpu", torch.bfloat16):
+    with precision:
         loss = functional.cross_entropy(model(batch.contiguous(memory_format=torch.channels_last)), labels[rows])
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
     schedule.step()
-with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+with torch.no_grad(), precision:
     answers = torch.cat([model.eval()(part.permute(0, 3, 1, 2)).argmax(1) for part in test_images.split(250)])
 print(json.dumps({"top1": (answers == test_labels).float().mean().item()}))

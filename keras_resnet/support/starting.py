@@ -22,7 +22,7 @@ def start_helper(log: Path | None) -> None:
 
 
 class _Unneeded:
-    """Keras and TensorFlow import these wherever they are installed, which is a third of a command's start."""
+    """Keras and TensorFlow import these wherever they are installed, which slows each command's start."""
 
     def find_spec(self, name: str, *_: Any) -> None:
         may_be_on_jax = os.environ.get("KERAS_BACKEND", "jax") == "jax"
