@@ -29,7 +29,7 @@ def commands(bench: Bench) -> Results:
         return out
 
     run = timed("train, 20 photos", "train", "--data", few)
-    timed("export, ResNet-50", "export", run, "--data", few)
+    timed("export, 20 photos", "export", run, "--data", few)
     timed("train, 20 photos at 157 px, an epoch", "train", "--data", few, "--image-size=157", "--epochs=1")
     run = timed("train, 10,000 classes, an epoch", "train", "--data", many, "--epochs=1", "--weights=none")
     timed("export, 10,000 classes", "export", run, "--data", many, "--formats=saved_model,float32,float16")

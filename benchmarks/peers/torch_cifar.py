@@ -13,7 +13,7 @@ from torch.nn import functional
 def load(split: str) -> tuple[torch.Tensor, torch.Tensor]:
     folder = torchvision.datasets.ImageFolder(f"{sys.argv[1]}/{split}")
     pixels = torch.from_numpy(np.stack([np.asarray(image) for image, _ in folder]))
-    return (pixels - 120.0) / 64, torch.tensor(folder.targets)
+    return (pixels.to(device) - 120.0) / 64, torch.tensor(folder.targets, device=device)
 
 
 def layer(given: int, width: int, stride: int = 1) -> nn.Module:
@@ -34,7 +34,8 @@ class Block(nn.Module):
 
 
 steps, widths = int(sys.argv[2]), [16] * 4 + [32] * 3 + [64] * 3
-precision = torch.autocast("cpu", torch.bfloat16, enabled=sys.argv[3] == "mixed_bfloat16")
+device = "cuda" if torch.cuda.is_available() else "cpu"
+precision = torch.autocast(device, torch.bfloat16, enabled=sys.argv[3] != "float32")
 torch.manual_seed(0)
 (images, labels), (test_images, test_labels) = load("train"), load("test")
 windows = functional.pad(images, (0, 0, 4, 4, 4, 4)).unfold(1, 32, 1).unfold(2, 32, 1)
@@ -45,7 +46,7 @@ model = nn.Sequential(
     nn.AdaptiveAvgPool2d(1),
     nn.Flatten(),
     nn.Linear(64, 10),
-).to(memory_format=torch.channels_last)
+).to(device, memory_format=torch.channels_last)
 optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=1e-4, foreach=True)
 schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [steps // 2, steps * 3 // 4])
 order = torch.cat([torch.randperm(len(images)) for _ in range(steps * 128 // len(images) + 1)])
