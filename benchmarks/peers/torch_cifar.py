@@ -35,7 +35,9 @@ class Block(nn.Module):
 
 steps, widths = int(sys.argv[2]), [16] * 4 + [32] * 3 + [64] * 3
 device = "cuda" if torch.cuda.is_available() else "cpu"
-precision = torch.autocast(device, torch.bfloat16, enabled=sys.argv[3] != "float32")
+dtype = getattr(torch, sys.argv[3].removeprefix("mixed_"))
+precision = torch.autocast(device, dtype, enabled=dtype != torch.float32)
+scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
 torch.manual_seed(0)
 (images, labels), (test_images, test_labels) = load("train"), load("test")
 windows = functional.pad(images, (0, 0, 4, 4, 4, 4)).unfold(1, 32, 1).unfold(2, 32, 1)
@@ -56,8 +58,9 @@ for rows in order[: steps * 128].split(128):
     with precision:
         loss = functional.cross_entropy(model(batch.contiguous(memory_format=torch.channels_last)), labels[rows])
     optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
     schedule.step()
 with torch.no_grad(), precision:
     answers = torch.cat([model.eval()(part.permute(0, 3, 1, 2)).argmax(1) for part in test_images.split(250)])
