@@ -81,9 +81,9 @@ def draw(results: Results) -> Figure:
         title="Gradients before training", yscale="log", xlabel="layer", ylabel="norm of the kernel's gradient"
     )
     axes[0, 1].set(title="Gradients after training", yscale="log", xlabel="layer")
-    axes[1, 0].set(title="Responses after training", yscale="log", xlabel="layer", ylabel="standard deviation")
-    axes[1, 1].set(title="The same, sorted", yscale="log", xlabel="rank")
-    for panel in axes.flat:
+    axes[1, 0].set(title="Responses after training", xlabel="layer", ylabel="standard deviation")
+    axes[1, 1].set(title="The same, sorted", xlabel="rank")
+    for panel in axes[0]:
         panel.yaxis.set_major_formatter("{x:g}")
         panel.yaxis.set_minor_formatter(NullFormatter())
         panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
