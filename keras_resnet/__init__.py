@@ -7,7 +7,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.4.3"
+__version__ = "1.4.4"
 
 # Both backends would take nearly all of a GPU's memory at once, and leave none to the processes of `tune`.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from keras_resnet import open_dataset, prepare
 from keras_resnet.data.store import near_copies
@@ -90,6 +90,31 @@ def test_near_copies_stay_on_one_side_and_others_stay_apart(tmp_path):
     data = open_dataset(tmp_path, validation_fraction=0.5)
     assert all(len(splits) == 1 for splits in sides_of(data).values())
     assert sum(len(set(split.groups)) for split in data.splits.values()) == 40
+
+
+def handwriting(letter, writer):
+    """Five strokes, whose ends each writer puts a little elsewhere. Fewer could be stretched onto another's."""
+    ends = np.random.default_rng(letter).uniform(18, 78, (5, 2, 2))
+    image = Image.new("RGB", (96, 96), "white")
+    for stroke in ends + np.random.default_rng([letter, writer, 1]).normal(0, 2.5, ends.shape):
+        ImageDraw.Draw(image).line(stroke.ravel().tolist(), "black", 3)
+    return image
+
+
+@pytest.mark.parametrize("ink", [Image.Image.copy, ImageOps.invert], ids=["on white", "on black"])
+def test_drawings_of_one_letter_stay_apart_and_their_copies_together(tmp_path, ink):
+    changes = [
+        lambda image: image,
+        lambda image: image.resize((60, 60)),
+        lambda image: image.rotate(3, Image.Resampling.BILINEAR, translate=(4, -3), fillcolor="white"),
+    ]
+    for number in range(60):
+        for i, change in enumerate(changes[: 1 + 2 * (number % 4 == 0)]):
+            drawing = ink(change(handwriting(number % 15, number)))
+            write(tmp_path / f"letter{number % 15}" / f"{number}-{i}.jpg", encode(drawing, quality=70))
+    data = open_dataset(tmp_path, validation_fraction=0.5)
+    assert all(len(splits) == 1 for splits in sides_of(data).values())
+    assert sum(len(set(split.groups)) for split in data.splits.values()) == 60
 
 
 def test_each_of_many_links_has_the_score_of_its_own_pair():

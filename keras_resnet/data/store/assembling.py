@@ -15,7 +15,7 @@ from keras_resnet.data.remarks import Remarks
 from keras_resnet.data.sources.catalog import SPLITS, Catalog
 from keras_resnet.data.sources.labels import Labelling
 from keras_resnet.data.split import INDEX_ROW, Names, Split
-from keras_resnet.data.store import grouping, splitting
+from keras_resnet.data.store import drawings, grouping, splitting
 from keras_resnet.data.store.near_copies import SKETCH_BYTES
 from keras_resnet.data.store.shelf import Shelf
 from keras_resnet.data.store.splitting import HoldOut
@@ -174,7 +174,8 @@ def _groups(images: Split, named: np.ndarray, entry: np.ndarray, shelf: Shelf) -
     """`named` is the hash of each image's group in the user's table, or 0."""
     distinct = np.unique(images.identities, return_index=True)[1]
     labels = images.index["label"][distinct].astype(np.int64)
-    near = distinct[grouping.near_copy_pairs(shelf.links(entry[distinct]), labels)]
+    links, sketches = shelf.links(entry[distinct]), shelf.sketches(entry[distinct])
+    near = distinct[drawings.confirmed(grouping.near_copy_pairs(links, labels), links, sketches)]
     in_table = np.flatnonzero(named)[grouping.pairs_of_equals(named[named > 0])]
     return grouping.components(
         len(images), np.concatenate([grouping.pairs_of_equals(images.identities), near, in_table])

@@ -16,6 +16,7 @@ from keras_resnet.support.parallel import ordered_map
 
 SIDE = 32
 SKETCH_BYTES = SIDE * SIDE
+SHIFT = 3  # pixels of a sketch, at most, by which near-copies are displaced
 OUTLINE = 63  # the lowest 8x8 frequencies, without the mean
 LINK = np.dtype([("a", "<u4"), ("b", "<u4"), ("score", "<f4")])
 
@@ -23,7 +24,6 @@ _PARTNERS = 6
 _OUTLINE_ALIKE = 0.65 * 127**2
 _LEAF = 1024  # outlines that are all compared with each other
 _TREES = 3
-_SHIFT = 3
 _CHANCE = 0.13  # the deviation of the correlations between two unrelated photos, at most
 _ZOOMS = (0.93, 1.0, 1.075)
 _AT_ONCE = 128  # pairs
@@ -76,6 +76,11 @@ def _blurs(zoom: float) -> tuple[np.ndarray, np.ndarray]:
     return _gaussian(0.6, zoom), _gaussian(2.0, zoom)
 
 
+def details(sketches: np.ndarray, zoom: float = 1.0) -> np.ndarray:
+    """Maps of length 1, so that the product of two is their correlation."""
+    return _unit(_texture(_logs(sketches), *_blurs(zoom)))
+
+
 def outlines(sketches: np.ndarray) -> np.ndarray:
     """int8 `[count, OUTLINE]`, of about the length 127.
 
@@ -123,11 +128,11 @@ def _scores(read: Reader, pairs: np.ndarray) -> np.ndarray:
 
     def spectra(numbers: np.ndarray, zooms: Sequence[float]) -> np.ndarray:
         distinct, places = np.unique(numbers, return_inverse=True)
-        logs = _logs(read(distinct))
-        return np.fft.rfft2(np.stack([_unit(_texture(logs, *_blurs(zoom))) for zoom in zooms], 1))[places]
+        sketches = read(distinct)
+        return np.fft.rfft2(np.stack([details(sketches, zoom) for zoom in zooms], 1))[places]
 
     shifted = np.fft.irfft2(spectra(pairs[:, 0], _ZOOMS) * spectra(pairs[:, 1], [1.0]).conj())
-    near = np.arange(-_SHIFT, _SHIFT + 1)
+    near = np.arange(-SHIFT, SHIFT + 1)
     best = shifted[:, :, near[:, None], near].max((1, 2, 3)).clip(0, 0.9999)
     # Smooth or striped images have few ways to differ, and correlate by chance. How much shows over all shifts.
     return np.asarray(np.tanh(np.arctanh(best) * _CHANCE / np.maximum(shifted.std((1, 2, 3)), _CHANCE)))

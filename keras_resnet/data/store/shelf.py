@@ -144,17 +144,22 @@ class Shelf:
     def pack_paths(self) -> list[bytes]:
         return [os.fsencode(self.folder / pack) for pack in self.packs]
 
+    def sketches(self, numbers: np.ndarray) -> near_copies.Reader:
+        """Reads those of these entries, by their positions."""
+        paths = self.pack_paths
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            places = self.entries[["pack", "offset"]][numbers[rows]].tolist()
+            found = b"".join(Blob(paths[pack], offset, near_copies.SKETCH_BYTES).read() for pack, offset in places)
+            return np.frombuffer(found, np.uint8).reshape(len(rows), -1)
+
+        return read
+
     def links(self, numbers: np.ndarray) -> np.ndarray:
         """The `near_copies.LINK`s among these entries, which are of different images, by their positions."""
-        identities, paths = self.entries["identity"][numbers], self.pack_paths
-
-        def sketches(rows: np.ndarray) -> np.ndarray:
-            places = self.entries[["pack", "offset"]][numbers[rows]].tolist()
-            read = b"".join(Blob(paths[pack], offset, near_copies.SKETCH_BYTES).read() for pack, offset in places)
-            return np.frombuffer(read, np.uint8).reshape(len(rows), -1)
-
+        identities = self.entries["identity"][numbers]
         if (is_new := ~np.isin(identities, self._compared)).any():
-            found = near_copies.find_links(self.entries["outline"][numbers], is_new, sketches)
+            found = near_copies.find_links(self.entries["outline"][numbers], is_new, self.sketches(numbers))
             named = np.rec.fromarrays([identities[found["a"]], identities[found["b"]], found["score"]], dtype=_LINK)
             kept = np.isin(self._links["a"], identities) & np.isin(self._links["b"], identities)
             self._links, self._compared, self._changed = np.concatenate([self._links[kept], named]), identities, True
