@@ -11,12 +11,11 @@ from functools import partial
 import numpy as np
 
 from keras_resnet.data.store.grouping import ALIKE, components
-from keras_resnet.data.store.near_copies import SHIFT, SIDE, Reader, details
+from keras_resnet.data.store.near_copies import SHIFT, SIDE, Reader, details, in_parts
 from keras_resnet.support.parallel import ordered_map
 
 _BLANK = 2 / 3  # of a drawing, at least
 _COINCIDING = 0.93  # a correlation
-_AT_ONCE = 128  # images or pairs
 
 
 def confirmed(pairs: np.ndarray, links: np.ndarray, read: Reader) -> np.ndarray:
@@ -26,16 +25,12 @@ def confirmed(pairs: np.ndarray, links: np.ndarray, read: Reader) -> np.ndarray:
     ends = np.stack([links["a"], links["b"]], 1).astype(np.int64)
     group = components(ends.max() + 1, pairs)
     firsts = np.unique(group[pairs[:, 0]])
-    drawn = np.concatenate([_are_drawings(read(part)) for part in _parts(firsts)])
+    drawn = np.concatenate([_are_drawings(read(part)) for part in in_parts(firsts)])
     doubted = np.isin(group, firsts[drawn])
     within = doubted[ends[:, 0]] & (group[ends[:, 0]] == group[ends[:, 1]]) & (links["score"] >= ALIKE)
     sure = links["score"] >= _COINCIDING
-    tested = ordered_map(partial(_coinciding, read), _parts(ends[within & ~sure]))
+    tested = ordered_map(partial(_coinciding, read), in_parts(ends[within & ~sure]))
     return np.concatenate([pairs[~doubted[pairs[:, 0]]], ends[within & sure], *tested])
-
-
-def _parts(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)]
 
 
 def _are_drawings(sketches: np.ndarray) -> np.ndarray:

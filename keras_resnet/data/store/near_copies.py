@@ -5,7 +5,7 @@ linearly. Their sketches are then compared in detail, under small shifts and zoo
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from PIL import Image
@@ -26,7 +26,7 @@ _LEAF = 1024  # outlines that are all compared with each other
 _TREES = 3
 _CHANCE = 0.13  # the deviation of the correlations between two unrelated photos, at most
 _ZOOMS = (0.93, 1.0, 1.075)
-_AT_ONCE = 128  # pairs
+_AT_ONCE = 128  # images or pairs
 
 Reader = Callable[[np.ndarray], np.ndarray]  # gives the sketches of images by their numbers, in any thread
 
@@ -138,14 +138,19 @@ def _scores(read: Reader, pairs: np.ndarray) -> np.ndarray:
     return np.asarray(np.tanh(np.arctanh(best) * _CHANCE / np.maximum(shifted.std((1, 2, 3)), _CHANCE)))
 
 
+def in_parts(rows: np.ndarray) -> list[np.ndarray]:
+    """Views of as many rows as are worked on at once."""
+    return [rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)]
+
+
 def find_links(outline: np.ndarray, is_new: np.ndarray, read: Reader) -> np.ndarray:
     """A `LINK` for each likely partner of each new image."""
     pairs = _likely_pairs(outline, is_new)
     links = np.zeros(len(pairs), LINK)
     links["a"], links["b"] = pairs.T
-    parts = [slice(start, start + _AT_ONCE) for start in range(0, len(pairs), _AT_ONCE)]
+    found = ordered_map(partial(_scores, read), in_parts(pairs))
     with progress("Looking for near-copies", len(pairs), "pairs") as bar:
-        for part, scores in zip(parts, ordered_map(lambda part: _scores(read, pairs[part]), parts), strict=True):
-            links["score"][part] = scores
+        for part, scores in zip(in_parts(links["score"]), found, strict=True):
+            part[:] = scores
             bar.update(len(scores))
     return links
